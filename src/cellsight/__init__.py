@@ -1,0 +1,24 @@
+"""A passive monitor for 5G standalone networks.
+
+>>> import cellsight
+>>> incidents = cellsight.storms.detect("core.pcap")  # doctest: +SKIP
+>>> verdicts = cellsight.slices.classify("gnb.log")  # doctest: +SKIP
+"""
+
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from cellsight.errors import InputError
+
+if TYPE_CHECKING:
+    from cellsight import slices, storms
+
+__all__ = ["InputError", "slices", "storms"]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # Numba and Polars take most of a second to import, which `--help` should not pay.
+    if name in __all__:
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,3 @@
+from cellsight.cli import main
+
+main()

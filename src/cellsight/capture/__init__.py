@@ -1,0 +1,1 @@
+"""Packets to SCTP messages, UDP datagrams and HTTP messages. Knows nothing of 5G."""

@@ -1,0 +1,30 @@
+"""Argument parsing and printing only.
+
+Commands import the package inside their bodies, so that `--help` answers at once.
+"""
+
+import sys
+
+import typer
+
+from cellsight.cli import slices, storms
+from cellsight.cli.screen import complain, show_log
+from cellsight.errors import InputError
+
+app = typer.Typer(
+    help="A passive monitor for 5G standalone networks.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.add_typer(storms.app, name="storms")
+app.add_typer(slices.app, name="slices")
+
+
+def main() -> None:
+    show_log()
+    try:
+        app()
+    except (InputError, OSError) as error:
+        complain(str(error))
+        sys.exit(1)

@@ -1,0 +1,73 @@
+"""Progress, warnings and tables for a person. Text from a file never acts on the terminal."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cellsight.files import Source
+
+_CONTROL_CHARACTERS = dict.fromkeys([*range(0x20), *range(0x7F, 0xA0)], " ")
+
+
+def printable(value: object) -> str:
+    return "" if value is None else str(value).translate(_CONTROL_CHARACTERS)
+
+
+def complain(message: str) -> None:
+    print(f"cellsight: {printable(message)}", file=sys.stderr)
+
+
+class _LogToScreen(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        complain(record.getMessage())
+
+
+def show_log() -> None:
+    log = logging.getLogger("cellsight")
+    log.setLevel(logging.INFO)
+    log.handlers = [_LogToScreen()]
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, stderr: bool) -> None:
+    """Print a table. `stderr` keeps it out of data that is going to standard output."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    table = Table(*(Column(name, overflow="fold") for name in header), box=box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    console = Console(stderr=stderr)
+    if not console.is_terminal:
+        console.width = 1000  # one row a line, for grep
+    console.print(table)
+
+
+@contextmanager
+def reading(inputs: Iterable[str]) -> Iterator[list[Source]]:
+    """The sources behind `inputs`, under a progress bar that follows them."""
+    from rich.console import Console, RenderableType
+    from rich.progress import Progress
+
+    from cellsight.files import find_sources
+
+    sources = find_sources(inputs)
+
+    class Following(Progress):
+        def get_renderables(self) -> Iterable[RenderableType]:
+            for task in self.task_ids:
+                self.update(task, completed=sum(source.position for source in sources))
+            return super().get_renderables()
+
+    console = Console(stderr=True)
+    with Following(
+        console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal
+    ) as progress:
+        progress.add_task("Reading", total=sum(source.size or 0 for source in sources) or None)
+        yield sources

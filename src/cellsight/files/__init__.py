@@ -1,0 +1,6 @@
+"""Where bytes come from and go to. No stage after these touches a file."""
+
+from cellsight.files.replacing import replacing
+from cellsight.files.sources import Input, Source, find_sources, report_losses
+
+__all__ = ["Input", "Source", "find_sources", "replacing", "report_losses"]

@@ -1,0 +1,59 @@
+"""How loops over bytes and windows are compiled.
+
+Kernels allocate nothing: Python hands them every buffer. That lets Numba drop reference counting,
+which otherwise costs two atomic operations for each array passed to a helper or sliced.
+"""
+
+import logging
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.core import event
+from numba.extending import register_jitable
+from numpy.typing import NDArray
+
+Bytes = NDArray[np.uint8]
+Ints = NDArray[np.int64]
+Rows = NDArray[Any]
+"""A NumPy structured array."""
+Row = Any
+"""One element of `Rows`. Kernels read and write its fields as attributes."""
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile a loop that Python calls. Every index is checked."""
+    compiled = numba.njit(cache=True, nogil=True, boundscheck=True, **_OPTIONS)(function)
+    return cast(_Function, compiled)
+
+
+def helper(function: _Function) -> _Function:
+    """Make a function callable from kernels. Every index is checked."""
+    return cast(_Function, register_jitable(boundscheck=True, **_OPTIONS)(function))
+
+
+def unchecked(function: _Function) -> _Function:
+    """A `helper` that LLVM can vectorise. It must keep its own indices in range, for any input."""
+    return cast(_Function, register_jitable(boundscheck=False, **_OPTIONS)(function))
+
+
+@cache
+def _announce_compiling() -> None:
+    logging.getLogger(__name__).info("Compiling for this processor. Later runs start at once.")
+
+
+class _CompileNotice(event.Listener):  # type: ignore[misc]
+    def on_start(self, compiling: Any) -> None:
+        if compiling.data["dispatcher"].py_func.__module__.startswith("cellsight."):
+            _announce_compiling()
+
+    def on_end(self, compiling: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())

@@ -1,0 +1,1 @@
+"""NGAP, NAS, PFCP and SBI messages, and their correlation into procedures."""
