@@ -35,7 +35,7 @@ _LARGEST = np.finfo(np.float32).max
 
 _TREE = np.dtype([("first_split", "i8"), ("splits", "i8"), ("first_leaf", "i8"), ("output", "i8")])
 _SPLIT = np.dtype(
-    [("column", "u4"), ("threshold", "f4"), ("first_leaf", "u4"), ("right_leaf", "u4")]
+    [("column", "u4"), ("threshold", "f4"), ("first_leaf", "i4"), ("right_leaf", "i4")]
 )
 
 
@@ -108,7 +108,7 @@ class Forest:
         columns = np.require(rows.T, np.float32, ["C", "W"])
         scores = np.zeros((outputs, len(rows)))
         block = np.empty((len(layout.columns), _BLOCK_ROWS), np.float32)
-        leaves = np.empty(_BLOCK_ROWS, np.uint32)
+        leaves = np.empty(_BLOCK_ROWS, np.int32)
         _score(columns, layout.columns, trees, layout.splits, values, block, leaves, scores)
         return scores
 
@@ -179,7 +179,7 @@ def _score(
     splits: Rows,
     values: Floats,
     block: Floats,
-    leaves: NDArray[np.uint32],
+    leaves: NDArray[np.int32],
     scores: Floats,
 ) -> None:
     for start in range(0, columns.shape[1], _BLOCK_ROWS):
@@ -206,19 +206,19 @@ def _fill(target: Floats, source: Floats, missing: np.float32) -> None:
 
 
 @unchecked
-def _sweep(tree: Row, splits: Rows, block: Floats, reached: NDArray[np.uint32]) -> None:
+def _sweep(tree: Row, splits: Rows, block: Floats, reached: NDArray[np.int32]) -> None:
     for row in range(len(reached)):
         reached[row] = tree.first_leaf
     for split in splits[tree.first_split : tree.first_split + tree.splits]:
         column, threshold = block[split.column], split.threshold
-        first_leaf, right_leaf = split.first_leaf, split.right_leaf
+        first_leaf, step = split.first_leaf, np.int32(split.right_leaf - split.first_leaf)
         for row in range(len(reached)):
             moves = (reached[row] == first_leaf) & (column[row] > threshold)
-            reached[row] = max(reached[row], np.uint32(right_leaf * moves))
+            reached[row] += step if moves else np.int32(0)
 
 
 @unchecked
-def _walk(tree: Row, splits: Rows, block: Floats, reached: NDArray[np.uint32]) -> None:
+def _walk(tree: Row, splits: Rows, block: Floats, reached: NDArray[np.int32]) -> None:
     for row in range(len(reached)):
         at, leaf, end_leaf = tree.first_split, tree.first_leaf, tree.first_leaf + tree.splits + 1
         while end_leaf - leaf > 1:
@@ -232,6 +232,6 @@ def _walk(tree: Row, splits: Rows, block: Floats, reached: NDArray[np.uint32]) -
 
 
 @unchecked
-def _add(scores: Floats, values: Floats, reached: NDArray[np.uint32]) -> None:
+def _add(scores: Floats, values: Floats, reached: NDArray[np.int32]) -> None:
     for row in range(len(reached)):
-        scores[row] += values[reached[row]]
+        scores[row] += values[np.uint32(reached[row])]
