@@ -25,6 +25,8 @@ class Context:
     decimal_comma: bool = False
     latest_us: int | None = None
     """The last time that was read."""
+    passed_over: str | None = None
+    """The first cell that was left empty for want of a meaning, and why."""
 
 
 Kind = Callable[[pl.Series, Context], pl.Series]

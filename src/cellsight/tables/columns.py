@@ -4,13 +4,13 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import polars as pl
 
 from cellsight.errors import InputError
 from cellsight.tables import kinds
-from cellsight.tables.cells import DATE_ORDERS, Kind
+from cellsight.tables.cells import DATE_ORDERS, Context, Kind
 
 _HARMLESS_UNIT = re.compile(r"[(\[] *(utc|epoch|bytes?|db|s|sec|seconds|ms|us|μs|ns) *[)\]]")
 """Units that a column has anyway, or that the reader of times works out for itself."""
@@ -28,6 +28,12 @@ class Column:
     """A table without it is refused. A row without it is skipped and counted."""
     stands_in_for: str | None = None
     """A required column that need not be there if this one is."""
+    selects: str | None = None
+    """In a table of many kinds of row, a pattern that this cell has in the rows to be read."""
+
+    def nulls(self) -> pl.Expr:
+        """What stands for it in a table that lacks it."""
+        return pl.lit(None, _type_of(self.kind)).alias(self.name)
 
 
 @dataclass(frozen=True)
@@ -83,6 +89,11 @@ def locate(
         if found := [key for key in wanted if key in keys]:
             positions[column] = keys.index(found[0])
     return positions
+
+
+@cache
+def _type_of(kind: Kind) -> pl.DataType:
+    return kind(pl.Series(dtype=pl.String), Context()).dtype
 
 
 def requirements(columns: Iterable[Column]) -> dict[str, list[Column]]:

@@ -86,19 +86,28 @@ def _exactly_whole(values: pl.Series) -> pl.Series:
     return values.cast(pl.Int64)
 
 
-def one_of(spellings: Mapping[str, object], dtype: pl.DataType | None = None) -> Kind:
-    """A keyword in any letter case and punctuation. `spellings` gives each one's value."""
+def one_of(
+    spellings: Mapping[str, object], dtype: pl.DataType | None = None, *, strict: bool = True
+) -> Kind:
+    """A keyword in any letter case and punctuation. `spellings` gives each one's value.
+
+    Unless `strict`, another word is null, with a warning: for a column that a run may not need.
+    """
     values = {re.sub(r"[\W_]", "", word.lower()): value for word, value in spellings.items()}
     first_spellings = {value: word for word, value in [*spellings.items()][::-1]}
     cause = f"is none of {', '.join(sorted(first_spellings.values()))}"
     dtype = dtype or pl.Series(list(values.values())).dtype
 
     @by_distinct
-    def kind(cells: pl.Series, _: Context) -> pl.Series:
+    def kind(cells: pl.Series, context: Context) -> pl.Series:
         # A minus sign is kept: -1 is not 1.
         words = tidy(cells).str.to_lowercase().str.replace(r"^(\d+)[.,]0+$", "${1}")
         words = words.str.replace("^-", "minus").str.replace_all(r"[\W_]", "")
-        refuse(~words.is_in(list(values)), cause)
+        is_other = ~words.is_in(list(values))
+        if strict:
+            refuse(is_other, cause)
+        elif is_other.any() and not context.passed_over:
+            context.passed_over = f'"{cells.filter(is_other)[0]!s:.60}" {cause}'
         return pl.Series([values.get(word) for word in words], dtype=dtype)
 
     return kind
@@ -151,6 +160,10 @@ def _spell_address(cell: str) -> str | None:
 
 @by_distinct
 def rnti(cells: pl.Series, context: Context) -> pl.Series:
-    """An RNTI as 0x4601, from that or from a decimal number."""
-    numbers = whole(0, 0xFFFF)(cells, context)
-    return pl.Series([None if n is None else f"0x{n:04x}" for n in numbers], dtype=pl.String)
+    """An RNTI as 0x4601, from that or from a decimal number. A name such as ue1 is kept."""
+    cells = tidy(cells).str.to_lowercase()
+    is_bare_hex = cells.str.contains("^[0-9a-f]{4}$") & cells.str.contains("[a-f]")
+    refuse(is_bare_hex, "looks hexadecimal: write each RNTI with 0x, or in decimal")
+    numbers = whole(0, 0xFFFF)(cells.set(cells.str.contains("^[a-z]"), None), context)
+    named = pl.Series([None if n is None else f"0x{n:04x}" for n in numbers], dtype=pl.String)
+    return named.fill_null(cells)

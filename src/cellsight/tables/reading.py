@@ -105,11 +105,8 @@ def read_table(
     source: Source, columns: Sequence[Column], options: TableOptions | None = None
 ) -> Iterator[pl.DataFrame]:
     """All of `columns`, null where the table lacks an optional one; at least one frame."""
-    nothing = pl.Series(dtype=pl.String)
-    types = {column.name: column.kind(nothing, Context()).dtype for column in columns}
     for frame in Table(source, options).read(columns):
-        absent = {name: pl.lit(None, dtype) for name, dtype in types.items() if name not in frame}
-        yield frame.with_columns(**absent).select(*types)
+        yield frame.select(c.name if c.name in frame else c.nulls() for c in columns)
 
 
 class _Reading:
@@ -142,9 +139,16 @@ class _Reading:
         if losses and not has_rows:
             raise InputError(self.source.name, f"has only {' and '.join(losses)}")
         report_losses(self.source.name, losses)
+        for column, context in self.contexts.items():
+            if context.passed_over:
+                header = _shown(self.grid.headers[self.positions[column]])
+                self._warn(f"column {header}: {context.passed_over}; such cells count as empty")
         if not has_rows:
             nothing = pl.DataFrame(schema=dict.fromkeys([*map(str, positions), _ROW], pl.String))
             yield self._typed(nothing, Batch(nothing, 0))
+
+    def _warn(self, message: str) -> None:
+        logging.getLogger(__name__).warning("%s: %s", self.source.name, message)
 
     def _intact(self, cells: pl.DataFrame, first_row: int) -> pl.DataFrame:
         cells = cells.with_row_index(_ROW, offset=first_row)
@@ -157,6 +161,9 @@ class _Reading:
         if (first := cells[str(position)]).dtype == pl.String:
             is_header = first.str.ends_with(self.grid.headers[position])
             cells = cells.filter(~is_header.fill_null(False)) if is_header.any() else cells
+        for column, position in self.positions.items():
+            if column.selects:
+                cells = cells.filter(trim(cells[str(position)]).str.contains(column.selects))
         for name, group in self.groups.items():
             wanted = [str(self.positions[column]) for column in group]
             cells = self._require(cells, name, wanted)
@@ -180,10 +187,7 @@ class _Reading:
                     and position == len(self.grid.headers) - 1
                     and batch.first_row > 2
                 ):
-                    logging.getLogger(__name__).warning(
-                        "%s: could not read its last row, which looks cut short: %s",
-                        *(self.source.name, message),
-                    )
+                    self._warn(f"could not read its last row, which looks cut short: {message}")
                     return pl.DataFrame()
                 raise InputError(self.source.name, message) from None
         frame = pl.DataFrame(values)
