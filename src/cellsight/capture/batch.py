@@ -1,8 +1,6 @@
 """What the stages hand each other: a buffer, and rows that point into it."""
 
-from collections import Counter
 from collections.abc import Sequence
-from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +31,7 @@ UNIT = np.dtype(
         ("ack", "u4"),
         ("missing", "i4"),  # bytes that the snap length cut off
         ("head", "i4"),  # HTTP: how many of the first bytes are the path or the location
-        ("status", "i4"),  # HTTP: the status code, 0 for a request
+        ("code", "i4"),  # SCTP: payload protocol; TCP stream: its slot; HTTP: status or REQUEST
         ("src_port", "u2"),
         ("dst_port", "u2"),
         ("protocol", "u2"),
@@ -71,7 +69,7 @@ def concatenate(batches: Sequence[Batch]) -> Batch:
     filled = [batch for batch in batches if len(batch.rows)] or [batches[0]]
     if len(filled) == 1:
         return filled[0]
-    rows = np.concatenate([batch.rows for batch in filled])
+    rows = np.concatenate([_opaque(batch.rows) for batch in filled]).view(filled[0].rows.dtype)
     offsets = np.cumsum([0] + [len(batch.data) for batch in filled[:-1]])
     shift = np.repeat(offsets, [len(batch.rows) for batch in filled])
     rows["start"] += shift
@@ -79,13 +77,18 @@ def concatenate(batches: Sequence[Batch]) -> Batch:
     return Batch(np.concatenate([batch.data for batch in filled]), rows)
 
 
+def in_order(batches: Sequence[Batch]) -> Batch:
+    """Units of several batches, by the packet that made each whole."""
+    data, rows = concatenate(batches)
+    return Batch(data, select(rows, np.argsort(rows["order"], kind="stable")))
+
+
 def select(rows: Rows, chosen: Ints | Rows) -> Rows:
-    """`rows[chosen]` for indices or a mask, which NumPy would copy field by field."""
-    opaque = np.dtype((np.void, rows.dtype.itemsize))
-    selected: Rows = rows.view(opaque)[chosen].view(rows.dtype)
+    """`rows[chosen]`, for indices or a mask."""
+    selected: Rows = _opaque(rows)[chosen].view(rows.dtype)
     return selected
 
 
-def named_counts(names: type[IntEnum], counts: Ints) -> Counter[IntEnum]:
-    """The counters that a kernel keeps, by what they count."""
-    return +Counter({name: int(counts[name]) for name in names})
+def _opaque(rows: Rows) -> Rows:
+    # NumPy copies structured rows field by field, ten times slower than plain bytes.
+    return rows.view(np.dtype((np.void, rows.dtype.itemsize)))

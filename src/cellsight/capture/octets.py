@@ -11,6 +11,8 @@ from cellsight.kernels import Bytes, helper, unchecked
 NONE = -1
 """An absent number. Zero is a valid identifier in most of these protocols."""
 
+_ODD_1, _ODD_2 = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD93)
+
 
 def literal(text: bytes) -> Bytes:
     """A constant that kernels can compare with."""
@@ -45,13 +47,6 @@ def uint(data: Bytes, at: int, size: int) -> int:
 def bits(data: Bytes, first: int, count: int) -> int:
     """Up to 25 bits, counted from the top of the first byte."""
     return u32(data, first >> 3) >> (32 - (first & 7) - count) & ((1 << count) - 1)
-
-
-@unchecked
-def cut(data: Bytes, at: int, size: int) -> Bytes:
-    """As much of `size` bytes from `at` as there is."""
-    start = min(max(at, 0), len(data))
-    return data[start : start + max(size, 0)]
 
 
 @unchecked
@@ -102,9 +97,10 @@ def number(text: Bytes, at: int, base: int) -> int:
 @unchecked
 def mix(seed: int, value: int) -> int:
     """Fold a number into a positive 63-bit hash."""
-    mixed = (seed ^ value) * 0x2545F4914F6CDD1D + 0x632BE59BD9B4E019
-    mixed = (mixed ^ (mixed >> 32 & 0xFFFFFFFF)) * 0x369DEA0F31A53F85
-    return (mixed ^ (mixed >> 29 & 0x7FFFFFFFF)) & 0x7FFFFFFFFFFFFFFF
+    # Unsigned throughout: to LLVM, a signed overflow is undefined.
+    mixed = (np.uint64(seed) ^ np.uint64(value)) * _ODD_1 + _ODD_2
+    mixed = (mixed ^ mixed >> np.uint64(32)) * _ODD_2
+    return int(np.int64((mixed ^ mixed >> np.uint64(29)) >> np.uint64(1)))
 
 
 @unchecked

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from cellsight.capture.batch import PACKET, SECOND, Batch
-from cellsight.capture.octets import cut, u8, u16, u32
+from cellsight.capture.octets import u8, u16, u32
 from cellsight.errors import InputError
 from cellsight.files import Source
 from cellsight.files.sources import BLOCK_BYTES
@@ -175,7 +175,7 @@ def _walk_pcapng(
             _lose_place(reader)
             at += 1
             continue
-        body = cut(data, at + 8, size - 12)
+        body = data[at + 8 : at + size - 4]
         if kind == _SECTION_HEADER:
             reader.interfaces, reader.lost = 0, False
         elif kind == _INTERFACE and reader.interfaces < MAX_INTERFACES:
