@@ -34,7 +34,8 @@ class Seen(IntEnum):
     CIPHERED_NAS = 21
     PFCP = 22
     BROKEN_PFCP = 23
-    SBI_REQUEST = 24
+    PFCP_5G = 24
+    SBI_REQUEST = 25
 
 
 PACKET_KINDS = {

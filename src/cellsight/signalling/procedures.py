@@ -1,5 +1,8 @@
 """The procedures table: one row per attempt, however many messages, copies and legs it took."""
 
+from functools import lru_cache
+from socket import AF_INET, AF_INET6, inet_ntop
+
 import polars as pl
 
 PROCEDURES = (
@@ -47,3 +50,16 @@ SCHEMA = pl.Schema(
         "aliases": pl.String(),
     }
 )
+
+
+_MAPPED_IPV4 = bytes(10) + b"\xff\xff"
+
+
+@lru_cache(maxsize=1 << 14)
+def address_text(address: bytes) -> str | None:
+    """An address as the decoders give it, as the table shows it."""
+    whole = address.ljust(16, b"\0")
+    if address in (b"", _MAPPED_IPV4):
+        return None
+    is_ipv4 = whole.startswith(_MAPPED_IPV4)
+    return inet_ntop(AF_INET, whole[12:]) if is_ipv4 else inet_ntop(AF_INET6, whole)

@@ -1,0 +1,1 @@
+"""Messages to procedures: which subscriber each belongs to, and which attempt."""

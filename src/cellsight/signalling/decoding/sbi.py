@@ -1,0 +1,167 @@
+"""The service operations that procedures are made of, picked out of all HTTP messages."""
+
+from collections.abc import Iterator
+
+from cellsight.capture.batch import SECOND, Batch
+from cellsight.capture.hpack import REQUEST
+from cellsight.capture.octets import NONE, copy, digest, find, has, literal, mix, u8
+from cellsight.capture.recent import look_up, new_recent, touch
+from cellsight.capture.tally import Seen
+from cellsight.kernels import Bytes, Ints, Row, Rows, helper, kernel
+from cellsight.signalling.decoding import bodies
+from cellsight.signalling.decoding.bodies import decode_body, read_identity
+from cellsight.signalling.decoding.messages import Layout, SbiMessage
+
+(
+    CREATE_SM_CONTEXT,  # TS 29.502
+    UPDATE_SM_CONTEXT,
+    RELEASE_SM_CONTEXT,
+    N1_N2_TRANSFER,  # TS 29.518
+    AUTHENTICATE,  # TS 29.509
+    CONFIRM_AUTHENTICATION,
+    GENERATE_AUTH_DATA,  # TS 29.503
+    REGISTER_AMF,
+    RESPONSE,
+) = range(1024, 1033)
+_UNRELATED = 0
+
+AWAITED_REQUESTS = 1 << 17
+"""Some seconds of the requests of a core with millions of subscribers."""
+LIFETIME = 30 * SECOND
+
+_SM_CONTEXTS, _AUTHENTICATIONS = literal(b"/sm-contexts"), literal(b"/ue-authentications")
+_MODIFY, _RELEASE = literal(b"/modify"), literal(b"/release")
+_UE_CONTEXTS, _N1_N2_MESSAGES = literal(b"/ue-contexts"), literal(b"/n1-n2-messages")
+_UEAU, _AUTH_DATA = literal(b"/nudm-ueau/"), literal(b"/generate-auth-data")
+_UECM, _AMF_ACCESS = literal(b"/nudm-uecm/"), literal(b"/registrations/amf-")
+_SLASH, _URN, _SERVICE, _VERSION = map(literal, (b"/", b"urn:uuid:", b"/n", b"/v"))
+
+_LAYOUT = Layout(SbiMessage)
+
+
+class Sbi:
+    def __init__(self) -> None:
+        self._awaited = new_recent(AWAITED_REQUESTS)
+
+    def feed(self, messages: Batch, tally: Ints) -> tuple[Ints, Iterator[SbiMessage]]:
+        rows = _LAYOUT.empty(len(messages.rows))
+        count = _decode_all(*messages, self._awaited, _LAYOUT.blank, rows, tally)
+        return _LAYOUT.read(rows[:count])
+
+
+@helper
+def _name(path: Bytes, at: int, message: Row) -> int:
+    """Read the segment after the slash at `at`, which names a context or a subscriber."""
+    end = find(path, at + 1, _SLASH)
+    name = path[at + 1 + (len(_URN) if has(path, at + 1, _URN) else 0) : end]
+    message.reference = digest(name)
+    read_identity(name, message)
+    return end
+
+
+@helper
+def _operation(path: Bytes, message: Row) -> int:
+    """What a path asks for; NONE if it is not SBI. A prefix before the service's name is allowed."""
+    service = find(path, 0, _SERVICE)
+    while service < len(path) and not has(path, find(path, service + 1, _SLASH), _VERSION):
+        service = find(path, service + 1, _SERVICE)
+    if service == len(path):
+        return NONE
+    resource = find(path, find(path, service + 1, _SLASH) + 1, _SLASH)
+    below = find(path, resource + 1, _SLASH)
+    is_collection = below + 1 >= len(path)
+    if has(path, resource, _SM_CONTEXTS):
+        if is_collection:
+            return CREATE_SM_CONTEXT
+        action = _name(path, below, message)
+        message.imsi = NONE  # a reference may be any digits
+        if has(path, action, _MODIFY) or has(path, action, _RELEASE):
+            return UPDATE_SM_CONTEXT if has(path, action, _MODIFY) else RELEASE_SM_CONTEXT
+    elif has(path, resource, _AUTHENTICATIONS):
+        if is_collection:
+            return AUTHENTICATE
+        action = _name(path, below, message)
+        message.imsi = message.imsi if u8(path, below + 1) > ord("9") else NONE
+        return CONFIRM_AUTHENTICATION if action < len(path) else _UNRELATED
+    elif has(path, resource, _UE_CONTEXTS):
+        action = _name(path, below, message)
+        if has(path, action, _N1_N2_MESSAGES) and action + len(_N1_N2_MESSAGES) + 1 >= len(path):
+            return N1_N2_TRANSFER
+    elif has(path, service, _UEAU) and has(path, len(path) - len(_AUTH_DATA), _AUTH_DATA):
+        _name(path, resource, message)
+        return GENERATE_AUTH_DATA
+    elif has(path, service, _UECM) and has(path, below, _AMF_ACCESS):
+        _name(path, resource, message)
+        return REGISTER_AMF
+    return _UNRELATED
+
+
+@helper
+def _operation_by_body(purpose: int) -> int:
+    """For a request whose path was indexed before the capture began."""
+    if purpose & bodies.CREATES:
+        return CREATE_SM_CONTEXT
+    if purpose & bodies.AUTHENTICATES:
+        return AUTHENTICATE
+    if purpose & bodies.CONFIRMS:
+        return CONFIRM_AUTHENTICATION
+    if purpose & bodies.TRANSFERS:
+        return N1_N2_TRANSFER
+    return NONE
+
+
+@helper
+def _fingerprint(message: Row) -> int:
+    """Of decoded fields, because a proxy may write the same request in other bytes."""
+    what = mix(mix(mix(message.event, message.reference), message.purpose), message.sm_type)
+    who = mix(mix(mix(message.imsi, message.suci), message.token), message.psi)
+    return mix(what, who)
+
+
+@kernel
+def _decode_all(
+    data: Bytes, units: Rows, awaited: Rows, blank: Rows, rows: Rows, tally: Ints
+) -> int:
+    count = 0
+    for unit in units:
+        is_request = unit.code == REQUEST
+        origin = mix(unit.flow if is_request else unit.reverse, unit.sequence)
+        if not is_request and (
+            100 <= unit.code < 200 or look_up(awaited, origin, unit.clock, LIFETIME) == NONE
+        ):
+            continue
+        head, body = (
+            data[unit.start : unit.start + unit.head],
+            data[unit.start + unit.head : unit.end],
+        )
+        rows[count] = blank[0]
+        message = rows[count]
+        message.purpose = 0
+        if is_request:
+            message.event = _operation(head, message)
+            tally[Seen.SBI_REQUEST.value] += message.event != NONE
+            if len(head) and message.event < CREATE_SM_CONTEXT:
+                continue
+        else:
+            message.event, message.status = RESPONSE, unit.code
+            last_slash = len(head) - 2
+            while last_slash >= 0 and head[last_slash] != ord("/"):
+                last_slash -= 1
+            if len(head):
+                _name(head, last_slash, message)
+                message.imsi = message.suci = NONE
+        decode_body(body, message)
+        if is_request:
+            if not len(head):
+                message.event = _operation_by_body(message.purpose)
+                tally[Seen.SBI_REQUEST.value] += message.event != NONE
+            if message.event == NONE or (message.event == REGISTER_AMF and not len(body)):
+                continue
+            message.fingerprint = _fingerprint(message)
+            touch(awaited, origin, unit.clock, LIFETIME)
+        message.order, message.time, message.clock = unit.order, unit.time, unit.clock
+        message.origin, message.flow = origin, unit.flow
+        copy(message.client, unit.src if is_request else unit.dst)
+        copy(message.server, unit.dst if is_request else unit.src)
+        count += 1
+    return count

@@ -1,0 +1,93 @@
+"""Capture files to procedures: the only part of this package that does I/O."""
+
+import logging
+from collections.abc import Collection, Iterator, Sequence
+
+import polars as pl
+
+from cellsight.capture.merge import merge_packets
+from cellsight.capture.tally import LOSSES, PACKET_KINDS, Seen, named
+from cellsight.errors import InputError
+from cellsight.files import Source, report_losses
+from cellsight.files.sources import BLOCK_BYTES
+from cellsight.signalling.correlation.correlator import Correlator
+from cellsight.signalling.decoding.decoder import INTERFACES, Decoder
+from cellsight.signalling.procedures import SCHEMA
+
+_log = logging.getLogger(__name__)
+_NEAR_MISSES = {
+    Seen.PFCP: "PFCP messages with no sign of 5G",
+    Seen.HTTP_REQUEST: "HTTP requests",
+    Seen.TLS: "TLS streams",
+}
+
+
+class CaptureReader:
+    """One pass over some captures, merged by time."""
+
+    def __init__(
+        self, sources: Sequence[Source], interfaces: Collection[str] | None = None
+    ) -> None:
+        chosen = {interface.upper() for interface in interfaces or INTERFACES}
+        if unknown := chosen - set(INTERFACES):
+            raise InputError(
+                min(unknown), f"is not an interface; choose from {', '.join(INTERFACES)}"
+            )
+        self.sources = sources
+        self.name = sources[0].name + (f" and {len(sources) - 1} more" if sources[1:] else "")
+        self.decoder = Decoder(chosen)
+        self.correlator = Correlator()
+
+    def procedures(self, block_bytes: int = BLOCK_BYTES) -> Iterator[pl.DataFrame]:
+        for packets in merge_packets(self.sources, block_bytes):
+            yield self.correlator.feed(*self.decoder.feed(packets))
+        messages, clock = self.decoder.finish()
+        yield self.correlator.feed(messages, clock)
+        yield self.correlator.finish(clock)
+
+    def messages(self) -> dict[str, int]:
+        """How many messages of each interface were found. For SBI these are requests."""
+        tally = self.decoder.transport.tally
+        counts = named(tally, {Seen.NGAP: "N2", Seen.PFCP: "N4", Seen.SBI_REQUEST: "SBI"})
+        is_5g = tally[Seen.PFCP_5G] or counts.keys() - {"N4"}
+        return counts if is_5g else {}
+
+    def contents(self) -> str:
+        tally = self.decoder.transport.tally
+        kinds = named(tally, PACKET_KINDS) | named(tally, _NEAR_MISSES)
+        listed = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items())
+        return f"{self.decoder.transport.packets:,} packets" + (f": {listed}" if listed else "")
+
+    def losses(self) -> dict[str, int]:
+        """What could not be read, by cause, apart from damage to the files themselves."""
+        return named(self.decoder.transport.tally, LOSSES)
+
+
+def read_procedures(
+    sources: Sequence[Source], interfaces: Collection[str] | None = None, *, needs_5g: bool = False
+) -> Iterator[pl.DataFrame]:
+    """The procedures in some captures, in order of `settled_at`, from all or some interfaces.
+
+    A capture with no 5G signalling gives an empty table and a warning, or with `needs_5g` an error.
+    """
+    reader, is_empty = CaptureReader(sources, interfaces), True
+    for frame in reader.procedures():
+        if frame.height:
+            is_empty = False
+            yield frame
+    for source in sources:
+        report_losses(source.name, source.losses)
+    report_losses(reader.name, reader.losses())
+    if not is_empty:
+        return
+    if found := ", ".join(f"{count:,} on {name}" for name, count in reader.messages().items()):
+        _log.warning(
+            "%s: holds 5G messages (%s), but no subscriber's procedure", reader.name, found
+        )
+    else:
+        where = f" on {' or '.join(interfaces)}" if interfaces else ""
+        cause = f"holds no 5G signalling{where}, only {reader.contents()}"
+        if needs_5g:
+            raise InputError(reader.name, cause)
+        _log.warning("%s: %s", reader.name, cause)
+    yield pl.DataFrame(schema=SCHEMA)
