@@ -21,3 +21,21 @@ OptionalOut = Annotated[str | None, _OUT]
 Model = Annotated[
     Path | None, Option(help="A model file from `train`, in place of the bundled one.")
 ]
+Method = Annotated[
+    str, Option(metavar="default|paper", help="cellsight's own method, or the source paper's.")
+]
+Labels = Annotated[
+    Path | None, Option(help="The labels, if they are not in labels.csv beside the recording.")
+]
+Seed = Annotated[int, Option(help="The same seed gives the same result.")]
+
+Timezone = Annotated[
+    str | None, Option(metavar="ZONE", help="Of times that name none, such as Europe/Paris. [UTC]")
+]
+Dates = Annotated[
+    str | None, Option(metavar="day-first|month-first", help="How to read dates like 03/09/2021.")
+]
+Columns = Annotated[
+    list[str] | None,
+    Option("--column", metavar="NAME=HEADER", help="A table's own name for a column. Repeatable."),
+]
