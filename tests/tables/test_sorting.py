@@ -10,8 +10,13 @@ from cellsight.tables import sorting
 def test_any_order_comes_out_sorted_with_ties_together(times, batch_rows, is_sorted):
     frame = pl.DataFrame({"time": sorted(times) if is_sorted else times}).with_row_index()
     with pytest.MonkeyPatch.context() as patch:
-        for name, rows in {"RUN_ROWS": 16, "CHUNK_ROWS": 3, "_MERGE_ROWS": 5}.items():
-            patch.setattr(sorting, name, rows)
+        for name, size in {
+            "RUN_BYTES": 200,
+            "CHUNK_BYTES": 40,
+            "FRAME_ROWS": 5,
+            "_PLAIN_BYTES": 4000,
+        }.items():
+            patch.setattr(sorting, name, size)
         frames = list(sorting.in_order(frame.iter_slices(batch_rows), "time"))
     assert pl.concat(frames)["time"].to_list() == sorted(times)
     assert pl.concat(frames).sort("index").equals(frame)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import polars as pl
+import polars.selectors as cs
 
 from cellsight.files import Source
 from cellsight.signalling.procedures import OUTCOMES, PROCEDURES, SCHEMA
@@ -28,7 +29,7 @@ _OUTCOMES = {
 }
 
 _IMSI = Column("imsi", kinds.imsi, ("SUPI", "User IMSI", "IMSI Number"))
-_BEHAVIOUR = Column("behaviour", aliases=("behavior",))
+_BEHAVIOUR = Column("behaviour", kinds.word, ("behavior",))
 _LABEL_HEADERS = ("Class", "is_attack")
 _TIME_HEADERS = (
     *("XdrCreatedTime", "XdrCreateTime", "XdrCreationTime", "XdrTime"),
@@ -42,11 +43,15 @@ _NAMED = [
     Column("bearer_time", kinds.time, _BEARER_HEADERS, stands_in_for="time"),
     replace(_IMSI, required=True),
     Column("subscriber", stands_in_for="imsi"),
-    Column("procedure", kinds.one_of(_PROCEDURES)),
-    Column("outcome", kinds.one_of(_OUTCOMES)),
-    Column("dnn", aliases=("APN",)),
+    Column("procedure", kinds.one_of(_PROCEDURES, pl.Enum(PROCEDURES))),
+    Column("outcome", kinds.one_of(_OUTCOMES, pl.Enum(OUTCOMES))),
+    Column("dnn", kinds.word, ("APN",)),
     *(
-        Column(f"{node}_ip", kinds.address, (f"{node} address", f"{node} IP address", node))
+        Column(name, kinds.word)
+        for name in ("cause", "sd", "registration_type", "rrc_cause", "interfaces")
+    ),
+    *(
+        Column(f"{node}_ip", kinds.node_address, (f"{node} address", f"{node} IP address", node))
         for node in ("gnb", "amf", "smf", "upf")
     ),
     Column("ue_ip", kinds.address),
@@ -61,7 +66,10 @@ _REST = [
     for name, dtype in SCHEMA.items()
     if name not in {column.name for column in _NAMED}
 ]
-_PASSED_ON = [Column("label", kinds.one_of(_LABELS, strict=False), _LABEL_HEADERS), _BEHAVIOUR]
+_PASSED_ON = [
+    Column("label", kinds.one_of(_LABELS, pl.Categorical(), strict=False), _LABEL_HEADERS),
+    _BEHAVIOUR,
+]
 
 _OUR_OWN = {"id", "time", "subscriber", "procedure", "outcome"}
 
@@ -96,7 +104,7 @@ def read_labels(source: Source, options: TableOptions | None = None) -> pl.DataF
         Column("start", kinds.rough_time, ("start_time", "from")),
         Column("end", kinds.rough_time, ("end_time", "to")),
     ]
-    return pl.concat(read_table(source, columns, options))
+    return pl.concat(read_table(source, columns, options)).cast({"behaviour": pl.String})
 
 
 def _first_of(frame: pl.DataFrame, *names: str) -> pl.Expr:
@@ -123,7 +131,7 @@ def _completed(frame: pl.DataFrame, found: set[str]) -> pl.DataFrame:
     else:
         frame = _with_ties_broken(frame, "subscriber", "time").with_columns(id=_ids())
     absent = {name: pl.lit(None, dtype) for name, dtype in SCHEMA.items() if name not in frame}
-    return frame.with_columns(**absent)
+    return frame.with_columns((cs.categorical() | cs.enum()).cast(pl.String), **absent)
 
 
 def _implied_outcome(found: set[str]) -> pl.Expr:

@@ -13,6 +13,9 @@ _BLANKS = ["", "-", "\\n", "na", "n/a", "#n/a", "<na>", "nan", "nat", "none", "n
 GROUPED = r"^[+-]?[1-9]\d{0,2}(,\d{3})+$"
 """A whole number with commas between its thousands."""
 
+_MAX_KNOWN = 1 << 17
+"""More than a network has gNBs."""
+
 _PADDING = " \t\r\n\0\u00a0\ufeff"
 
 
@@ -27,6 +30,8 @@ class Context:
     """The last time that was read."""
     passed_over: str | None = None
     """The first cell that was left empty for want of a meaning, and why."""
+    known: tuple[pl.Series, pl.Series] | None = None
+    """Spellings that have been read, and their values."""
 
 
 Kind = Callable[[pl.Series, Context], pl.Series]
@@ -80,19 +85,35 @@ def with_decimal_point(numbers: pl.Series, context: Context) -> pl.Series:
 
 
 def by_distinct(read: Kind) -> Kind:
-    """For a column of few values: `read` sees each of them once."""
+    """For a column of few values: `read` sees each of them once, and its answers are kept."""
 
     def kind(cells: pl.Series, context: Context) -> pl.Series:
         if isinstance(cells.dtype, pl.Categorical | pl.Enum | pl.Null):
             cells = cells.cast(pl.String)
-        distinct = cells.drop_nulls().unique(maintain_order=True)
-        try:
-            values = read(distinct, context)
-        except BadCellError as bad:
-            index = (cells == distinct[bad.index]).arg_true()[0]
-            raise BadCellError(index, bad.cause) from None
-        if values.equals(distinct, check_dtypes=True):
-            return cells
-        return cells.replace_strict(distinct, values, default=None, return_dtype=values.dtype)
+        if context.known is None or len(context.known[0]) > _MAX_KNOWN:
+            context.known = cells.clear(), read(cells.clear(), context)
+        spellings, meanings = context.known
+        places = _places(cells, spellings)
+        if places.null_count() > cells.null_count():
+            new = cells.filter(places.is_null()).drop_nulls().unique(maintain_order=True)
+            try:
+                meanings = pl.concat([meanings, read(new, context)], rechunk=True)
+            except BadCellError as bad:
+                raise BadCellError((cells == new[bad.index]).arg_true()[0], bad.cause) from None
+            context.known = (spellings := pl.concat([spellings, new], rechunk=True)), meanings
+            places = _places(cells, spellings)
+        return meanings.gather(places)
 
     return kind
+
+
+def _places(cells: pl.Series, spellings: pl.Series) -> pl.Series:
+    if cells.dtype == pl.String:
+        return cells.cast(pl.Enum(spellings), strict=False).to_physical()
+    places = pl.int_range(len(spellings), dtype=pl.UInt32, eager=True)
+    return cells.replace_strict(spellings, places, default=None, return_dtype=pl.UInt32)
+
+
+def categorical(read: Kind) -> Kind:
+    """The same text in 4 bytes a row."""
+    return by_distinct(lambda cells, context: read(cells, context).cast(pl.Categorical))

@@ -13,6 +13,7 @@ from cellsight.tables.cells import (
     Context,
     Kind,
     by_distinct,
+    categorical,
     refuse,
     refuse_unread,
     tidy,
@@ -22,6 +23,7 @@ from cellsight.tables.cells import (
 from cellsight.tables.times import Times
 
 _OCTET = "(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
+_DOTTED = rf"^({_OCTET}\.){{3}}{_OCTET}$"
 _IMSI_DIGITS = 15
 
 time = Times()
@@ -122,7 +124,8 @@ boolean = one_of(
 def imsi(cells: pl.Series, _: Context) -> pl.Series:
     """Digits as text, from 001010000000001, imsi-001010000000001 or the number 1010000000001."""
     digits = cells.cast(pl.String)
-    if not digits.str.contains(f"^[0-9]{{{_IMSI_DIGITS}}}$").all():
+    is_number = digits.cast(pl.UInt64, strict=False).is_not_null() & (digits >= "0")
+    if not (is_number & (digits.str.len_bytes() == _IMSI_DIGITS) | digits.is_null()).all():
         digits = tidy(digits).str.replace(r'(?i)^(imsi-|=")', "").str.replace(r"[.,]0+$", "")
         # In exponent form, only a number that still has every digit is of any use.
         digits = digits.str.replace(r"^(\d)[.,](\d{14})0*[eE]\+?14$", "${1}${2}")
@@ -136,17 +139,24 @@ def imsi(cells: pl.Series, _: Context) -> pl.Series:
     return digits
 
 
-@by_distinct
 def address(cells: pl.Series, _: Context) -> pl.Series:
     """An IP address in its usual text, from that or from 32 bits, signed or not."""
+    if cells.dtype == pl.String and cells.str.contains(_DOTTED).all():
+        return cells
     cells = tidy(cells)
     bits = cells.str.replace(r"^(-?\d+)[.,]0$", "${1}").cast(pl.Int64, strict=False)
     bits = bits.set((bits < -(2**31)) | (bits >= 2**32), None)
     octets = [bits // 2**shift % 256 for shift in (24, 16, 8, 0)]
     cells = pl.select(pl.concat_str(octets, separator=".")).to_series().fill_null(cells)
-    others = (~cells.str.contains(rf"^({_OCTET}\.){{3}}{_OCTET}$")).arg_true()
-    spelled = pl.Series([_spell_address(cell) for cell in cells[others]], dtype=pl.String)
-    return refuse_unread(cells, cells.clone().scatter(others, spelled), "is not an IP address")
+    others = cells.filter(~cells.str.contains(_DOTTED)).unique()
+    spelled = pl.Series(map(_spell_address, others), dtype=pl.String)
+    return refuse_unread(cells, cells.replace(others, spelled), "is not an IP address")
+
+
+word = categorical(text)
+"""Text of which a table holds few values, such as a DNN."""
+node_address = categorical(address)
+"""The address of a gNB or a network function, of which a table holds few."""
 
 
 def _spell_address(cell: str) -> str | None:

@@ -2,18 +2,20 @@
 
 import tempfile
 from collections.abc import Iterable, Iterator
-from itertools import chain
 from typing import IO, NamedTuple
 
 import polars as pl
 
-RUN_ROWS = 1 << 20
+RUN_BYTES = 1 << 26
 """Sorted in memory at once. A longer table goes through an unnamed temporary file."""
 
-CHUNK_ROWS = 1 << 14
-"""Merging holds up to one chunk of each run: 1.6 million rows for 100 million shuffled ones."""
+CHUNK_BYTES = 1 << 20
+"""Merging holds about one chunk of each run: 100 MB for 100 million shuffled XDRs."""
 
-_MERGE_ROWS = 1 << 18
+FRAME_ROWS = 1 << 17
+
+_PLAIN_BYTES = 1 << 30
+"""Past this much, the temporary file is compressed: twice the time for a fifth of the room."""
 
 
 class _Chunk(NamedTuple):
@@ -24,50 +26,70 @@ class _Chunk(NamedTuple):
 
 def in_order(frames: Iterable[pl.DataFrame], key: str) -> Iterator[pl.DataFrame]:
     """At least one frame, sorted by the time `key`. Rows with one time stay in one frame."""
-    runs: Iterator[pl.DataFrame] = (_sorted(run, key) for run in _gathered(frames, RUN_ROWS))
-    first = next(runs)
-    if len(first) < RUN_ROWS:
-        yield first
+    runs = _runs(frames)
+    run = next(runs)
+    if run.estimated_size() < RUN_BYTES:
+        yield from _cut(_sorted(run, key), key)
         return
     with tempfile.TemporaryFile() as file:
-        runs = chain([first], runs)
-        del first
-        chunks = [_spill(part, key, file) for run in runs for part in run.iter_slices(CHUNK_ROWS)]
-        yield from _merged(sorted(chunks), key, file)
+        chunks = _spill(run, key, file)
+        for run in runs:
+            chunks += _spill(run, key, file)
+        del run
+        for rows in _merged(sorted(chunks), key, file):
+            yield from _cut(rows, key)
 
 
-def _gathered(frames: Iterable[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]:
+def _runs(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     held: list[pl.DataFrame] = []
+    size = 0.0
     for frame in frames:
         held.append(frame)
-        if sum(map(len, held)) >= rows:
-            yield pl.concat(held)
-            held = []
+        if (size := size + frame.estimated_size()) >= RUN_BYTES:
+            run, held, size = pl.concat(held), [], 0
+            yield run
     if held:
         yield pl.concat(held)
 
 
-def _sorted(frame: pl.DataFrame, key: str) -> pl.DataFrame:
-    return frame if frame[key].is_sorted() else frame.sort(key)
+def _sorted(rows: pl.DataFrame, key: str) -> pl.DataFrame:
+    return rows if rows[key].is_sorted() else rows.sort(key)
 
 
-def _spill(part: pl.DataFrame, key: str, file: IO[bytes]) -> _Chunk:
-    content = part.write_ipc(None, compression="lz4").getbuffer()
-    return _Chunk(part[key].to_physical()[0], file.tell(), file.write(content))
+def _spill(run: pl.DataFrame, key: str, file: IO[bytes]) -> list[_Chunk]:
+    chunks = []
+    chunk_rows = max(1, int(len(run) * CHUNK_BYTES / run.estimated_size()))
+    for rows in _sorted(run, key).iter_slices(chunk_rows):
+        is_large = file.tell() > _PLAIN_BYTES
+        content = rows.write_ipc(
+            None, compression="lz4" if is_large else "uncompressed"
+        ).getbuffer()
+        chunks.append(_Chunk(rows[key].to_physical()[0], file.tell(), file.write(content)))
+    return chunks
 
 
 def _merged(chunks: list[_Chunk], key: str, file: IO[bytes]) -> Iterator[pl.DataFrame]:
     """Chunks come by their first row, so all that is before the next one's first is complete."""
     held: list[pl.DataFrame] = []
-    enough = _MERGE_ROWS
+    wanted = FRAME_ROWS
     for chunk in chunks:
-        if sum(map(len, held)) >= enough:
+        if wanted <= 0:
             rows = _sorted(pl.concat(held), key)
-            complete = int((rows[key].to_physical() < chunk.first).sum())
-            if complete:
+            if complete := rows[key].to_physical().search_sorted(chunk.first, "left"):
                 yield rows[:complete]
             held = [rows[complete:]]
-            enough = len(held[0]) + max(len(held[0]), _MERGE_ROWS)
+            # As much again before the next sort, so that no row is sorted many times.
+            wanted = max(len(held[0]), FRAME_ROWS)
         file.seek(chunk.offset)
         held.append(pl.read_ipc(file.read(chunk.size)))
+        wanted -= len(held[-1])
     yield _sorted(pl.concat(held), key)
+
+
+def _cut(rows: pl.DataFrame, key: str) -> Iterator[pl.DataFrame]:
+    while len(rows) > 2 * FRAME_ROWS:
+        times = rows[key].to_physical()
+        end = times.search_sorted(times[FRAME_ROWS], "right")
+        yield rows[:end].rechunk()
+        rows = rows[end:]
+    yield rows.rechunk()

@@ -1,5 +1,6 @@
 """Times in UTC, from timestamps, epoch numbers and dates in the usual spellings."""
 
+import math
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -20,8 +21,8 @@ TIME = pl.Datetime("us", "UTC")
 _DAY_US = 86_400_000_000
 _EARLIEST, _LATEST = datetime(1899, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC)
 
-_MICROSECONDS_FROM = {10**17: 1e-3, 10**14: 1, 10**11: 1e3, 0: 1e6}
-"""An epoch number's unit shows in its size, for any time after 1973."""
+_EPOCH_UNITS = [(0, 1e11, 1e6), (1e11, 1e14, 1e3), (1e14, 1e17, 1.0), (1e17, math.inf, 1e-3)]
+"""Each unit's range and microseconds: for any time after 1973, a number's size shows its unit."""
 
 _SPREADSHEET_DAYS = 36_526, 55_153
 """The years 2000 to 2050, as a spreadsheet counts days."""
@@ -29,6 +30,7 @@ _SPREADSHEET_DAYS = 36_526, 55_153
 _MAX_SPELLINGS = 16
 """In one batch of one column. Each costs a pass over the cells still unread."""
 
+_COMPACT = re.compile(r"(19|20)\d\d[01]\d[0-3]\d([T_ ]?)\d{6}(\d{3}|\.\d+)?")
 _CLOCK = r"(?P<clock>\d\d?:\d\d(?P<seconds>:\d\d(\.\d+)?)?)(?P<half> ?[AaPp][Mm])?"
 _ZONE = r"(?P<zone> ?(Z|UTC|GMT|(UTC|GMT)?(?P<offset>[+-]\d\d(:?\d\d)?)))?"
 _DATES = {
@@ -57,8 +59,10 @@ class Times:
     """If not, a bare clock starts on 1 January 1970 and runs on through midnight."""
 
     def __call__(self, cells: pl.Series, context: Context) -> pl.Series:
+        if cells.dtype.is_float():
+            cells = cells.fill_nan(None)
         if cells.null_count() == len(cells):
-            return pl.Series(dtype=TIME).extend_constant(None, len(cells))
+            return _unknown(len(cells))
         if isinstance(cells.dtype, pl.Datetime):
             times = _in_utc(cells.dt.cast_time_unit("us"), context)
         elif cells.dtype.is_numeric():
@@ -75,7 +79,7 @@ class Times:
 
     def _from_text(self, cells: pl.Series, context: Context) -> pl.Series:
         """Read all that is spelled like the first unread cell, until none is left."""
-        times = pl.Series(dtype=TIME).extend_constant(None, len(cells))
+        times = _unknown(len(cells))
         unread = cells
         for _ in range(_MAX_SPELLINGS):
             if unread.null_count() == len(unread):
@@ -91,15 +95,14 @@ class Times:
 
     def _read_like(self, first: int, cells: pl.Series, context: Context) -> pl.Series:
         sample = cells[first]
-        if compact := re.fullmatch(r"(19|20)\d{6}([T_ ]?)\d{6}(\d{3}|\.\d+)?", sample):
+        if compact := _COMPACT.fullmatch(sample):
             fraction = "%3f" if (compact[3] or "").isdigit() else "%.f"
             return _parse(cells, f"%Y%m%d{compact[2]}%H%M%S{fraction}", context)
         if re.fullmatch(r"\d+(\.\d*)?([eE]\+?\d+)?", sample):
-            numbers = cells.cast(pl.Int64 if len(sample) > 15 else pl.Float64, strict=False)
-            numbers = (
-                numbers if numbers[first] is not None else cells.cast(pl.Float64, strict=False)
+            is_whole = sample.isdigit() and int(sample[:20]) < 2**63
+            return _from_epoch(
+                cells.cast(pl.Int64 if is_whole else pl.Float64, strict=False), context
             )
-            return _from_epoch(numbers, context)
         shape = next(filter(None, (shape.fullmatch(sample) for shape in _SHAPES)), None)
         parts = shape.groupdict() if shape else {}
         if parts.get("clock") and not parts["date"] and (self.needs_date or not parts["seconds"]):
@@ -115,11 +118,16 @@ class Times:
         return _run_on(_parse("1970-01-01 " + cells, f"%F {spelling}", context), context)
 
     def _from_numbers(self, numbers: pl.Series, context: Context) -> pl.Series:
-        if not numbers.dtype.is_integer():
-            numbers = numbers.cast(pl.Float64).fill_nan(None)
-        if numbers.is_between(1.9e13, 2.1e13).any() or numbers.is_between(1.9e16, 2.1e16).any():
+        numbers = numbers.cast(pl.Float64) if numbers.dtype != pl.Int64 else numbers
+        if _COMPACT.fullmatch(str(numbers.first(ignore_nulls=True))):
             return self._from_text(numbers.cast(pl.String), context)
-        return refuse_unread(numbers, _from_epoch(numbers, context), "is not a time")
+        times = _from_epoch(numbers, context)
+        is_whole = times.null_count() == numbers.null_count()
+        return times if is_whole else self._from_text(numbers.cast(pl.String), context)
+
+
+def _unknown(count: int) -> pl.Series:
+    return pl.Series(dtype=TIME).clear(count)
 
 
 def _tidy_times(cells: pl.Series, context: Context) -> pl.Series:
@@ -135,17 +143,14 @@ def _from_epoch(numbers: pl.Series, context: Context) -> pl.Series:
     if context.latest_us is None and numbers.is_between(*_SPREADSHEET_DAYS).all():
         cause = "could be a spreadsheet's count of days, or seconds: save the column as dates"
         refuse(numbers.is_not_null(), cause)
-    number = pl.first()
-    microseconds: pl.Expr = pl.lit(None, pl.Int64)
-    for least, factor in reversed(_MICROSECONDS_FROM.items()):
-        is_exact = numbers.dtype.is_integer() and factor < 1
-        scaled = number // 1000 if is_exact else (number * float(factor)).round()
-        microseconds = (
-            pl.when(number >= least)
-            .then(scaled.cast(pl.Int64, strict=False))
-            .otherwise(microseconds)
-        )
-    return numbers.to_frame().select(microseconds.cast(TIME)).to_series()
+    # The first number's unit is tried. Cells in another are left for the next pass.
+    first = numbers[numbers.is_not_null().arg_max() or 0]
+    low, high, factor = next((u for u in _EPOCH_UNITS if first < u[1]), _EPOCH_UNITS[0])
+    if not (is_in_unit := (numbers >= low) & (numbers < high)).all():
+        numbers = numbers.set(~is_in_unit, None)
+    is_exact = numbers.dtype.is_integer() and factor < 1
+    microseconds = numbers // 1000 if is_exact else (numbers * factor).round()
+    return microseconds.cast(pl.Int64, strict=False).cast(TIME)
 
 
 def _date_format(first: int, date: str, cells: pl.Series, context: Context) -> str:
@@ -177,9 +182,12 @@ def _spelling(shape: re.Match[str], date: str) -> str:
     """The sample's text, with a strftime directive in place of each part."""
     parts = shape.groupdict()
     hour = "%I" if parts.get("half") else "%H"
+    # Polars reads a fraction of a stated width six times as fast.
+    width = len((parts.get("seconds") or "").partition(".")[2])
+    fraction = f".%{width}f" if width in (3, 6, 9) else "%.f" if width else ""
     directives = {
         "date": date,
-        "clock": f"{hour}:%M:%S%.f" if parts.get("seconds") else f"{hour}:%M",
+        "clock": f"{hour}:%M:%S{fraction}" if parts.get("seconds") else f"{hour}:%M",
         "half": " %p" if (parts.get("half") or "").startswith(" ") else "%p",
         "offset": "%#z",
     }
@@ -190,7 +198,8 @@ def _spelling(shape: re.Match[str], date: str) -> str:
 
 
 def _parse(cells: pl.Series, spelling: str, context: Context) -> pl.Series:
-    times = cells.str.to_datetime(spelling, time_unit="us", strict=False, cache=False)
+    repeats = "f" not in spelling
+    times = cells.str.to_datetime(spelling, time_unit="us", strict=False, cache=repeats)
     is_utc = spelling.endswith(("Z", "UTC", "GMT"))
     return times.dt.replace_time_zone("UTC") if is_utc else _in_utc(times, context)
 
