@@ -20,6 +20,7 @@ MAX_STEP_FORWARD = 86_400 * SECOND
 
 
 class Payloads(NamedTuple):
+    packets: Batch
     sctp: Batch
     udp: Batch
     http: Batch
@@ -44,6 +45,7 @@ class Transport:
         clocks = self._advance(packets.rows["time"])
         units = self._defragment(self._layers.feed(packets, clocks, orders, self.tally))
         return Payloads(
+            packets,
             self._sctp.feed(units, self.tally),
             Batch(units.data, select(units.rows, units.rows["protocol"] == UDP)),
             self._http.feed(self._tcp.feed(units, self.tally, ended=ended), self.tally),

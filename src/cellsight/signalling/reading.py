@@ -7,6 +7,7 @@ import polars as pl
 
 from cellsight.capture.merge import merge_packets
 from cellsight.capture.tally import LOSSES, PACKET_KINDS, Seen, named
+from cellsight.capture.transport import Payloads, Transport
 from cellsight.errors import InputError
 from cellsight.files import Source, report_losses
 from cellsight.files.sources import BLOCK_BYTES
@@ -35,32 +36,36 @@ class CaptureReader:
             )
         self.sources = sources
         self.name = sources[0].name + (f" and {len(sources) - 1} more" if sources[1:] else "")
-        self.decoder = Decoder(chosen)
+        self.transport = Transport()
+        self.decoder = Decoder(self.transport.tally, chosen)
         self.correlator = Correlator()
 
-    def procedures(self, block_bytes: int = BLOCK_BYTES) -> Iterator[pl.DataFrame]:
+    def payloads(self, block_bytes: int = BLOCK_BYTES) -> Iterator[Payloads]:
         for packets in merge_packets(self.sources, block_bytes):
-            yield self.correlator.feed(*self.decoder.feed(packets))
-        messages, clock = self.decoder.finish()
-        yield self.correlator.feed(messages, clock)
-        yield self.correlator.finish(clock)
+            yield self.transport.feed(packets)
+        yield self.transport.finish()
+
+    def procedures(self, block_bytes: int = BLOCK_BYTES) -> Iterator[pl.DataFrame]:
+        for payloads in self.payloads(block_bytes):
+            yield self.correlator.feed(self.decoder.feed(payloads), payloads.clock)
+        yield self.correlator.finish()
 
     def messages(self) -> dict[str, int]:
         """How many messages of each interface were found. For SBI these are requests."""
-        tally = self.decoder.transport.tally
+        tally = self.transport.tally
         counts = named(tally, {Seen.NGAP: "N2", Seen.PFCP: "N4", Seen.SBI_REQUEST: "SBI"})
         is_5g = tally[Seen.PFCP_5G] or counts.keys() - {"N4"}
         return counts if is_5g else {}
 
     def contents(self) -> str:
-        tally = self.decoder.transport.tally
+        tally = self.transport.tally
         kinds = named(tally, PACKET_KINDS) | named(tally, _NEAR_MISSES)
         listed = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items())
-        return f"{self.decoder.transport.packets:,} packets" + (f": {listed}" if listed else "")
+        return f"{self.transport.packets:,} packets" + (f": {listed}" if listed else "")
 
     def losses(self) -> dict[str, int]:
         """What could not be read, by cause, apart from damage to the files themselves."""
-        return named(self.decoder.transport.tally, LOSSES)
+        return named(self.transport.tally, LOSSES)
 
 
 def read_procedures(

@@ -31,7 +31,7 @@ class Correlator:
             SbiMessage: sbi.handle,
         }
         self._memories = (*directory.memories, *n2.memories, *n4.memories, *sbi.memories)
-        self._next_ageing = 0
+        self._clock = self._next_ageing = 0
 
     def feed(self, messages: Iterable[Message], clock: int) -> pl.DataFrame:
         """The procedures that are settled once `messages` have come and the time is `clock`."""
@@ -44,9 +44,11 @@ class Correlator:
                 for memory in self._memories:
                     memory.age(message.clock)
             handlers[type(message)](message)
+        self._clock = clock
         ledger.advance(clock)
         return self._rows.take()
 
-    def finish(self, clock: int) -> pl.DataFrame:
-        self.ledger.finish(clock)
+    def finish(self) -> pl.DataFrame:
+        """The procedures that were still unsettled when the capture ended."""
+        self.ledger.finish(self._clock)
         return self._rows.take()

@@ -14,6 +14,7 @@ from cellsight.capture.batch import SECOND
 from cellsight.capture.octets import NONE
 from cellsight.signalling.correlation.model import (
     CONCLUDED,
+    DEREGISTRATION,
     DROPPED,
     ESTABLISH,
     FOREVER,
@@ -35,7 +36,7 @@ from cellsight.signalling.procedures import PROCEDURES
 
 HOLD = SECOND // 2
 """From an attempt's outcome to its row, for the acknowledgements that follow."""
-NAMELESS_HOLD = 5 * SECOND
+LONG_HOLD = 5 * SECOND
 """More, while another interface or the next procedure may yet give the IMSI."""
 DEADLINE = 30 * SECOND
 """For an answer. A UE gives up or retries after 15 or 16 s (TS 24.501, 10.2 and 10.3)."""
@@ -86,7 +87,7 @@ class Ledger:
             if twin.state == CONCLUDED and interface > twin.interfaces:
                 self._schedule(twin, OPEN, clock + DEADLINE)
             twin.interfaces |= interface
-            twin.psi = max(twin.psi, psi)
+            twin.psi, twin.time = max(twin.psi, psi), min(twin.time, message.time)
             twin.note(message)
             return twin
         time = message.time
@@ -154,8 +155,7 @@ class Ledger:
         first, second = first.current(), second.current()
         if first is second or (first.is_named and second.is_named):
             return first
-        is_better = (second.is_named, second.is_published) > (first.is_named, first.is_published)
-        kept, other = (second, first) if is_better else (first, second)
+        kept, other = (second, first) if _standing(second) > _standing(first) else (first, second)
         other.successor = kept
         kept.aliases = (*kept.aliases, *other.aliases, *[other.name] * other.is_published)[
             -MAX_RECENT:
@@ -207,12 +207,9 @@ class Ledger:
             if attempt.state == DROPPED:
                 return
         subscriber = attempt.subscriber.current()
-        if not subscriber.is_named and may_wait and attempt.state == CONCLUDED:
-            # With N2 alone, a subscriber that already has rows has no name to wait for.
-            is_promising = captured & ~attempt.interfaces or not subscriber.is_published
-            if is_promising and clock - attempt.last_clock < NAMELESS_HOLD:
-                self._schedule(attempt, CONCLUDED, clock + HOLD)
-                return
+        if may_wait and _may_learn_more(attempt, subscriber, captured, clock):
+            self._schedule(attempt, CONCLUDED, clock + HOLD)
+            return
         attempt.state = DROPPED
         if attempt.interfaces < N2:
             if not attempt.is_5g or _n2_would_have_shown(attempt, subscriber):
@@ -246,6 +243,12 @@ class Ledger:
                 self.merge(*subscribers)
 
 
+def _standing(subscriber: Subscriber) -> tuple[bool, bool, bool]:
+    """The best name is an IMSI, then one that rows already carry, then one that the UE sent."""
+    is_its_own = subscriber.name.startswith(("suci-", "tmsi-"))
+    return subscriber.is_named, subscriber.is_published, is_its_own
+
+
 def _are_twins(first: Attempt, second: Attempt) -> bool:
     return (
         first.procedure is second.procedure
@@ -271,6 +274,17 @@ def _could_be_one(first: Attempt, second: Attempt) -> bool:
 
 def _nearest(attempt: Attempt, others: list[Attempt]) -> Attempt:
     return min(others, key=lambda other: abs(other.first_clock - attempt.first_clock))
+
+
+def _may_learn_more(attempt: Attempt, subscriber: Subscriber, captured: int, clock: int) -> bool:
+    if attempt.state != CONCLUDED or clock - attempt.last_clock >= LONG_HOLD:
+        return False
+    if not subscriber.is_named:
+        # With N2 alone, a subscriber that already has rows has no name to wait for.
+        return bool(captured & ~attempt.interfaces) or not subscriber.is_published
+    # Ciphered N2 shows a deregistration only when the connection is released.
+    is_unconfirmed = attempt.procedure is DEREGISTRATION and attempt.interfaces < N2
+    return is_unconfirmed and subscriber.watched_until == FOREVER
 
 
 def _n2_would_have_shown(attempt: Attempt, subscriber: Subscriber) -> bool:

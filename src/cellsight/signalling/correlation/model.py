@@ -127,7 +127,7 @@ class Attempt:
             self.time, self.first_clock, self.origin = other.time, other.first_clock, other.origin
         if other.last_clock > self.last_clock:
             self.end_time, self.last_clock = max(self.end_time, other.end_time), other.last_clock
-        if self.outcome in (None, UNKNOWN) and other.outcome not in (None, TIMEOUT):
+        if self.outcome in (None, UNKNOWN) and other.outcome in (SUCCESS, REJECT):
             self.outcome, self.cause = other.outcome, other.cause
         if other.interfaces & N4 and not self.interfaces & N4:
             self.smf, self.upf = other.smf or self.smf, other.upf or self.upf

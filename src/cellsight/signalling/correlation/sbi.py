@@ -25,6 +25,7 @@ from cellsight.signalling.correlation.model import (
     RELEASE,
     SBI,
     SUCCESS,
+    UNKNOWN,
     Attempt,
     Subscriber,
 )
@@ -137,8 +138,14 @@ class SbiRules:
                 self._ledger.conclude(attempt, SBI, response.clock, REJECT, cause)
         elif exchange.is_decisive:
             self._succeed(attempt, response)
-        elif response.purpose & bodies.AUTHENTICATED and not attempt.interfaces & N2:
-            attempt.outcome = SUCCESS  # an AMF that knows the UE need not ask the UDM after this
+        elif attempt.interfaces & N2:
+            return
+        elif response.purpose & bodies.AUTHENTICATED:
+            # An AMF that knows the UE need not go on to the UDM, so this may be the last word.
+            attempt.outcome, attempt.cause = SUCCESS, None
+        elif event == sbi.AUTHENTICATE:
+            # And so may this, if the UE does not accept the challenge.
+            attempt.outcome, attempt.cause = UNKNOWN, "authentication not completed"
 
     def _succeed(self, attempt: Attempt, message: SbiMessage) -> None:
         self._ledger.conclude(attempt, SBI, message.clock, SUCCESS, cause_name(message.cause))
