@@ -17,6 +17,11 @@ LABEL = kinds.one_of({"storm": "storm", "1": "storm", "normal": "normal", "0": "
         (kinds.number, ["1,234.5", "1,234", "1,234,567"], [1234.5, 1234, 1234567]),
         (kinds.integer, ["12", "12.0", "1.2e1", None], [12, 12, 12, None]),
         (kinds.integer, ["12,0", "0xC", "1,200", "1 200", "-"], [12, 12, 1200, 1200, None]),
+        (kinds.integer, ["2.000", "1.200.000", "n/a"], [2, 1200000, None]),
+        (kinds.number, ["1 234 567,5"], [1234567.5]),
+        (kinds.imsi, ["450,051,001,000,000"], ["450051001000000"]),
+        (kinds.address, ["1,677,853,029", "1.677.853.029"], ["100.2.1.101"] * 2),
+        (kinds.address, ["1.100.200.100", None, "0"], ["1.100.200.100", None, "0.0.0.0"]),
         (kinds.integer, [12.0, float("nan")], [12, None]),
         (kinds.boolean, ["TRUE", "0.0", " Pass", "KO", ""], [True, False, True, False, None]),
         (kinds.boolean, [True, None], [True, None]),
@@ -31,7 +36,7 @@ LABEL = kinds.one_of({"storm": "storm", "1": "storm", "normal": "normal", "0": "
         (kinds.address, [1677853029, -1062731775, None], ["100.2.1.101", "192.168.0.1", None]),
         (kinds.address, [1677853029.0, float("nan")], ["100.2.1.101", None]),
         (kinds.address, ["2001:DB8:0::01", "::ffff:10.0.0.1"], ["2001:db8::1", "10.0.0.1"]),
-        (kinds.rnti, ["0X4601", "17921", "70", ""], ["0x4601", "0x4601", "0x0046", None]),
+        (kinds.rnti, ["0X4601", "17921", "UE1", ""], ["0x4601", "0x4601", "ue1", None]),
     ],
 )
 def test_spellings(kind, cells, values):
@@ -43,6 +48,7 @@ def test_spellings(kind, cells, values):
     [
         (kinds.number, "1", "about 2", "not a number"),
         (kinds.number, "1", "1,234", "decimal comma or a separator of thousands"),
+        (kinds.rnti, "4601", "4e21", "hexadecimal"),
         (kinds.integer, "1", "1.5", "not a whole number"),
         (kinds.whole(0, 15), "1", "16", "not between 0 and 15"),
         (LABEL, "1", "-1", "none of normal, storm"),

@@ -84,6 +84,7 @@ FORMATS = ["csv", "parquet", "jsonl", "xlsx"]
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.rstrip(),
+        CLEAN + "Total,-1.5,,3\n",
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", "|"),
         CLEAN.replace(",", ", "),

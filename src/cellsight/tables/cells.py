@@ -10,8 +10,8 @@ DATE_ORDERS = ("day-first", "month-first")
 _BLANKS = ["", "-", "\\n", "na", "n/a", "#n/a", "<na>", "nan", "nat", "none", "null"]
 """How spreadsheets, databases, R and pandas write "unknown"."""
 
-GROUPED = r"^[+-]?[1-9]\d{0,2}(,\d{3})+$"
-"""A whole number with commas between its thousands."""
+_GROUPED = r"^[+-]?[1-9]\d{0,2}(,\d{3})+$"
+_MILLIONS = r"^[+-]?\d{1,3}([., ']\d{3}){2,}$"
 
 _MAX_KNOWN = 1 << 17
 """More than a network has gNBs."""
@@ -71,10 +71,17 @@ def tidy(cells: pl.Series) -> pl.Series:
     return text.set(text.str.to_lowercase().is_in(_BLANKS), None)
 
 
+def without_grouping(numbers: pl.Series) -> pl.Series:
+    """1.234.567 and its like as bare digits. With two marks, neither is a decimal one."""
+    is_grouped = numbers.str.contains(_MILLIONS).fill_null(False)
+    return numbers.str.replace_all("[., ']", "").zip_with(is_grouped, numbers)
+
+
 def with_decimal_point(numbers: pl.Series, context: Context) -> pl.Series:
     """Numbers as text, with no separator of thousands and a point for a decimal comma."""
-    numbers = numbers.str.replace("\u2212", "-").str.replace_all(r"(\d)[ '](\d{3})", "${1}${2}")
-    is_grouped = numbers.str.contains(GROUPED)
+    numbers = without_grouping(numbers.str.replace("\u2212", "-"))
+    numbers = numbers.str.replace_all(r"[ '](\d{3})", "${1}")
+    is_grouped = numbers.str.contains(_GROUPED)
     comma_is_last = numbers.str.contains(r"^[^,]*,[^.,]*$")
     context.decimal_comma |= (comma_is_last & ~is_grouped).any()
     if not context.decimal_comma and not numbers.str.contains(".", literal=True).any():

@@ -9,7 +9,6 @@ import polars as pl
 
 from cellsight.tables import formulas
 from cellsight.tables.cells import (
-    GROUPED,
     Context,
     Kind,
     by_distinct,
@@ -19,11 +18,14 @@ from cellsight.tables.cells import (
     tidy,
     trim,
     with_decimal_point,
+    without_grouping,
 )
 from cellsight.tables.times import Times
 
 _OCTET = "(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
 _DOTTED = rf"^({_OCTET}\.){{3}}{_OCTET}$"
+_FOUR_OCTETS = r"^(([01]?\d?\d|2[0-4]\d|25[0-5])(\.|$)){4}$"
+"""Also with leading zeros."""
 _IMSI_DIGITS = 15
 
 time = Times()
@@ -76,9 +78,8 @@ def _spelled_whole(cells: pl.Series, context: Context) -> pl.Series:
     if values.null_count() > cells.null_count():
         cells = tidy(cells)
         digits = cells.str.extract("^0[xX]([0-9a-fA-F]+)$").str.to_integer(base=16, strict=False)
-        # 1,200 and 1.200 are whole numbers only if the mark separates thousands.
-        is_grouped = cells.str.replace_all(".", ",", literal=True).str.contains(GROUPED)
-        cells = cells.str.replace_all("[.,]", "").zip_with(is_grouped.fill_null(False), cells)
+        if not context.decimal_comma:
+            cells = cells.str.replace(r"^([+-]?[1-9]\d{0,2}),(\d{3})$", "${1}${2}")
         values = number(digits.cast(pl.String).fill_null(cells), context)
     return _exactly_whole(values.fill_nan(None))
 
@@ -126,7 +127,7 @@ def imsi(cells: pl.Series, _: Context) -> pl.Series:
     digits = cells.cast(pl.String)
     is_number = digits.cast(pl.UInt64, strict=False).is_not_null() & (digits >= "0")
     if not (is_number & (digits.str.len_bytes() == _IMSI_DIGITS) | digits.is_null()).all():
-        digits = tidy(digits).str.replace(r'(?i)^(imsi-|=")', "").str.replace(r"[.,]0+$", "")
+        digits = without_grouping(tidy(digits)).str.replace_all(r'(?i)^(imsi-|=")|[.,]0+$', "")
         # In exponent form, only a number that still has every digit is of any use.
         digits = digits.str.replace(r"^(\d)[.,](\d{14})0*[eE]\+?14$", "${1}${2}")
         refuse(
@@ -144,7 +145,8 @@ def address(cells: pl.Series, _: Context) -> pl.Series:
     if cells.dtype == pl.String and cells.str.contains(_DOTTED).all():
         return cells
     cells = tidy(cells)
-    bits = cells.str.replace(r"^(-?\d+)[.,]0$", "${1}").cast(pl.Int64, strict=False)
+    numbers = without_grouping(cells.set(cells.str.contains(_FOUR_OCTETS), None))
+    bits = numbers.str.replace(r"^(-?\d+)[.,]0+$", "${1}").cast(pl.Int64, strict=False)
     bits = bits.set((bits < -(2**31)) | (bits >= 2**32), None)
     octets = [bits // 2**shift % 256 for shift in (24, 16, 8, 0)]
     cells = pl.select(pl.concat_str(octets, separator=".")).to_series().fill_null(cells)

@@ -1,6 +1,6 @@
 """A table in any format, as typed columns under our own names.
 
-A row that is empty or repeats the header is passed over. A row that is damaged (cut short, too
+An empty row, a repeated header and a row of totals are passed over. A damaged row (cut short, too
 long, or without a required value) is skipped and counted. A cell that is spoiled or ambiguous
 stops the run with its row, its column and the cause, because the rest of its column is suspect.
 """
@@ -22,6 +22,7 @@ from cellsight.tables.columns import Column, TableOptions, key_of, locate, requi
 from cellsight.tables.grids import OVERFLOW, Batch, Grid
 
 _ROW = "row"
+_TOTALS = ("Total", "TOTAL", "total", "Totals", "Grand Total", "Sum")
 _SHOWN_CHARACTERS = 60
 
 
@@ -159,8 +160,9 @@ class _Reading:
             cells = cells.drop(OVERFLOW)
         position = min(self.positions.values())
         if (first := cells[str(position)]).dtype == pl.String:
-            is_header = first.str.ends_with(self.grid.headers[position])
-            cells = cells.filter(~is_header.fill_null(False)) if is_header.any() else cells
+            header = self.grid.headers[position]
+            is_no_data = first.is_in([header, f" {header}", f"\ufeff{header}", *_TOTALS])
+            cells = cells.filter(~is_no_data.fill_null(False)) if is_no_data.any() else cells
         for column, position in self.positions.items():
             if column.selects:
                 cells = cells.filter(trim(cells[str(position)]).str.contains(column.selects))
