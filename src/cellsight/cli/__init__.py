@@ -8,6 +8,8 @@ import sys
 import typer
 
 from cellsight.cli import slices, storms
+from cellsight.cli.demo import demo
+from cellsight.cli.inspect import inspect
 from cellsight.cli.screen import complain, show_log
 from cellsight.errors import InputError
 
@@ -19,6 +21,8 @@ app = typer.Typer(
 )
 app.add_typer(storms.app, name="storms")
 app.add_typer(slices.app, name="slices")
+app.command()(demo)
+app.command()(inspect)
 
 
 def main() -> None:

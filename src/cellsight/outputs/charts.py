@@ -18,7 +18,7 @@ BLUE, ORANGE, GREEN, PINK, SKY, RED = (
     "#7db8e0",
     "#c9372c",
 )
-GREY = "#aab2bd"
+GREY, INK = "#aab2bd", "#1d2530"
 
 Values = Sequence[Any] | pl.Series | np.ndarray[Any, Any]
 
