@@ -31,9 +31,9 @@ class Column:
     selects: str | None = None
     """In a table of many kinds of row, a pattern that this cell has in the rows to be read."""
 
-    def nulls(self) -> pl.Expr:
-        """What stands for it in a table that lacks it."""
-        return pl.lit(None, _type_of(self.kind)).alias(self.name)
+    def nulls(self, rows: int) -> pl.Series:
+        """What stands for it where a table lacks it."""
+        return pl.Series(self.name, dtype=_type_of(self.kind)).clear(rows)
 
 
 @dataclass(frozen=True)

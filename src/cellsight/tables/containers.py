@@ -35,14 +35,16 @@ def parquet_grids(source: Source) -> Iterator[Grid]:
 
     def batches(positions: Iterable[int]) -> Iterator[Batch]:
         chosen = scan.select(pl.nth(position).alias(str(position)) for position in positions)
-        row = 1
-        try:
-            for cells in chosen.collect_batches(chunk_size=BATCH_ROWS):
-                yield Batch(cells, row)
-                row += len(cells)
-                source.position = (source.size or 0) * row // (rows + 1)
-        except _POLARS_FAILURE:
-            raise InputError(source.name, f"is damaged, in row {row:,} or below") from None
+        # By slices, because Polars' own batches read several row groups ahead, of any size.
+        for start in range(0, rows, BATCH_ROWS):
+            try:
+                cells = chosen.slice(start, BATCH_ROWS).collect()
+            except _POLARS_FAILURE:
+                raise InputError(source.name, f"is damaged, in row {start + 1} or below") from None
+            if cells.is_empty():
+                raise InputError(source.name, f"is damaged: it claims {rows:,} rows")
+            source.position = (source.size or 0) * (start + len(cells)) // rows
+            yield Batch(cells, start + 1)
 
     yield Grid(headers, batches)
 

@@ -11,7 +11,7 @@ from cellsight.files import Source
 HEADER_ROWS = 100
 """How far down a header is looked for. Titles and export details are far shorter."""
 
-BATCH_ROWS = 1 << 17
+BATCH_ROWS = 1 << 18
 
 MAX_ROW_BYTES = 1 << 20
 """A row of a thousand columns fits many times."""

@@ -107,7 +107,7 @@ def read_table(
 ) -> Iterator[pl.DataFrame]:
     """All of `columns`, null where the table lacks an optional one; at least one frame."""
     for frame in Table(source, options).read(columns):
-        yield frame.select(c.name if c.name in frame else c.nulls() for c in columns)
+        yield frame.select(c.name if c.name in frame else c.nulls(len(frame)) for c in columns)
 
 
 class _Reading:
@@ -175,6 +175,9 @@ class _Reading:
         values = {_ROW: cells[_ROW]}
         for column, position in self.positions.items():
             raw = cells[str(position)]
+            if not raw.count():
+                values[column.name] = column.nulls(len(raw))
+                continue
             where = f"column {_shown(self.grid.headers[position])}"
             if raw.dtype.is_nested() or raw.dtype in (pl.Binary, pl.Duration, pl.Object):
                 raise InputError(self.source.name, f"{where} holds {raw.dtype}, not plain values")

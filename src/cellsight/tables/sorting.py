@@ -6,10 +6,10 @@ from typing import IO, NamedTuple
 
 import polars as pl
 
-RUN_BYTES = 1 << 26
+RUN_BYTES = 1 << 27
 """Sorted in memory at once. A longer table goes through an unnamed temporary file."""
 
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 1 << 21
 """Merging holds about one chunk of each run: 100 MB for 100 million shuffled XDRs."""
 
 FRAME_ROWS = 1 << 17
@@ -28,28 +28,33 @@ def in_order(frames: Iterable[pl.DataFrame], key: str) -> Iterator[pl.DataFrame]
     """At least one frame, sorted by the time `key`. Rows with one time stay in one frame."""
     runs = _runs(frames)
     run = next(runs)
-    if run.estimated_size() < RUN_BYTES:
+    if _bytes(run) < RUN_BYTES:
         yield from _cut(_sorted(run, key), key)
         return
     with tempfile.TemporaryFile() as file:
         chunks = _spill(run, key, file)
         for run in runs:
             chunks += _spill(run, key, file)
-        del run
-        for rows in _merged(sorted(chunks), key, file):
+        run = run.clear()
+        for rows in _merged(sorted(chunks), key, file, run):
             yield from _cut(rows, key)
 
 
 def _runs(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     held: list[pl.DataFrame] = []
-    size = 0.0
+    size = 0
     for frame in frames:
         held.append(frame)
-        if (size := size + frame.estimated_size()) >= RUN_BYTES:
+        if (size := size + _bytes(frame)) >= RUN_BYTES:
             run, held, size = pl.concat(held), [], 0
             yield run
     if held:
         yield pl.concat(held)
+
+
+def _bytes(rows: pl.DataFrame) -> int:
+    # Polars leaves out the 16 bytes that each text takes besides its characters.
+    return int(rows.estimated_size()) + 16 * rows.dtypes.count(pl.String()) * len(rows)
 
 
 def _sorted(rows: pl.DataFrame, key: str) -> pl.DataFrame:
@@ -58,8 +63,9 @@ def _sorted(rows: pl.DataFrame, key: str) -> pl.DataFrame:
 
 def _spill(run: pl.DataFrame, key: str, file: IO[bytes]) -> list[_Chunk]:
     chunks = []
-    chunk_rows = max(1, int(len(run) * CHUNK_BYTES / run.estimated_size()))
-    for rows in _sorted(run, key).iter_slices(chunk_rows):
+    chunk_rows = max(1, int(len(run) * CHUNK_BYTES / _bytes(run)))
+    filled = run.select(column.name for column in run if column.count())
+    for rows in _sorted(filled, key).iter_slices(chunk_rows):
         is_large = file.tell() > _PLAIN_BYTES
         content = rows.write_ipc(
             None, compression="lz4" if is_large else "uncompressed"
@@ -68,13 +74,15 @@ def _spill(run: pl.DataFrame, key: str, file: IO[bytes]) -> list[_Chunk]:
     return chunks
 
 
-def _merged(chunks: list[_Chunk], key: str, file: IO[bytes]) -> Iterator[pl.DataFrame]:
+def _merged(
+    chunks: list[_Chunk], key: str, file: IO[bytes], empty: pl.DataFrame
+) -> Iterator[pl.DataFrame]:
     """Chunks come by their first row, so all that is before the next one's first is complete."""
-    held: list[pl.DataFrame] = []
+    held = [empty]
     wanted = FRAME_ROWS
     for chunk in chunks:
         if wanted <= 0:
-            rows = _sorted(pl.concat(held), key)
+            rows = _sorted(pl.concat(held, how="diagonal"), key)
             if complete := rows[key].to_physical().search_sorted(chunk.first, "left"):
                 yield rows[:complete]
             held = [rows[complete:]]
@@ -83,7 +91,7 @@ def _merged(chunks: list[_Chunk], key: str, file: IO[bytes]) -> Iterator[pl.Data
         file.seek(chunk.offset)
         held.append(pl.read_ipc(file.read(chunk.size)))
         wanted -= len(held[-1])
-    yield _sorted(pl.concat(held), key)
+    yield _sorted(pl.concat(held, how="diagonal"), key)
 
 
 def _cut(rows: pl.DataFrame, key: str) -> Iterator[pl.DataFrame]:

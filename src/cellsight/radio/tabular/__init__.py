@@ -36,5 +36,5 @@ def read_radio_table(
     further = [fields for fields in (KPI_FIELDS, LABEL_FIELD) if found & set(fields)]
     for frame in table.read([*layout.columns, LABEL], ragged=layout.ragged):
         absent = [column for column in layout.columns if column.name not in frame]
-        frame = frame.with_columns(column.nulls() for column in absent)
+        frame = frame.with_columns(column.nulls(len(frame)) for column in absent)
         yield conform(frame.with_columns(**layout.derived), *further)
