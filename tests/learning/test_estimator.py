@@ -18,7 +18,7 @@ SEEDS = st.integers(0, 2**16)
 ROW_COUNTS = st.sampled_from([1, 7, 100, 257, 700])
 
 
-def examples(seed, classes, count=1200):
+def examples(seed, classes, count=2400):
     random = np.random.default_rng(seed)
     rows = random.normal(size=(count, len(FEATURES))).astype(np.float32)
     signal = rows[:, :4].sum(axis=1) + random.normal(size=count)
@@ -50,7 +50,7 @@ def boosted(seed, classes, leaves, **more):
     return lightgbm.train(goal | options | more, lightgbm.Dataset(*examples(seed, classes)), 5)
 
 
-@given(SEEDS, st.sampled_from([2, 3]), st.sampled_from([2, 31, 100, 400]), ROW_COUNTS)
+@given(SEEDS, st.sampled_from([2, 3]), st.sampled_from([2, 31, 100, 1100]), ROW_COUNTS)
 def test_scores_are_lightgbms_own(seed, classes, leaves, count):
     booster = boosted(seed, classes, leaves, sigmoid=1 + seed % 2)
     estimator = convert(booster, classes)

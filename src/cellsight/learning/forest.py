@@ -28,8 +28,8 @@ LINKS = ("identity", "logistic", "softmax")
 _BLOCK_ROWS = 256
 """One block of every feature stays in the first or second cache."""
 
-_SPLITS_PER_WALK = 160
-"""Testing this many splits on a row costs about as much as walking a tree of that size."""
+_MOST_SPLITS, _FEWEST_ROWS = 1000, 16
+"""With more splits in a tree, or fewer rows to fill the vectors, walking is quicker."""
 
 _LARGEST = np.finfo(np.float32).max
 
@@ -37,6 +37,7 @@ _TREE = np.dtype([("first_split", "i8"), ("splits", "i8"), ("first_leaf", "i8"),
 _SPLIT = np.dtype(
     [("column", "u4"), ("threshold", "f4"), ("first_leaf", "i4"), ("right_leaf", "i4")]
 )
+_Test = tuple[Floats, float, int, int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,8 +190,7 @@ def _score(
             _fill(block[index], columns[wanted[index] >> 1][start:stop], missing)
         reached = leaves[: stop - start]
         for tree in trees:
-            # A vector costs the same however few rows fill it.
-            if tree.splits * max(len(reached), 32) > _SPLITS_PER_WALK * len(reached):
+            if tree.splits > _MOST_SPLITS or len(reached) < _FEWEST_ROWS:
                 _walk(tree, splits, block, reached)
             else:
                 _sweep(tree, splits, block, reached)
@@ -209,12 +209,25 @@ def _fill(target: Floats, source: Floats, missing: np.float32) -> None:
 def _sweep(tree: Row, splits: Rows, block: Floats, reached: NDArray[np.int32]) -> None:
     for row in range(len(reached)):
         reached[row] = tree.first_leaf
-    for split in splits[tree.first_split : tree.first_split + tree.splits]:
-        column, threshold = block[split.column], split.threshold
-        first_leaf, step = split.first_leaf, np.int32(split.right_leaf - split.first_leaf)
+    last = tree.first_split + tree.splits - 1
+    # Three splits to a pass keep a row's leaf in a register. Testing one twice changes nothing.
+    for at in range(tree.first_split, last + 1, 3):
+        one = _unpack(splits[at], block)
+        two = _unpack(splits[min(at + 1, last)], block)
+        three = _unpack(splits[min(at + 2, last)], block)
         for row in range(len(reached)):
-            moves = (reached[row] == first_leaf) & (column[row] > threshold)
-            reached[row] += step if moves else np.int32(0)
+            reached[row] = _test(three, row, _test(two, row, _test(one, row, reached[row])))
+
+
+@unchecked
+def _unpack(split: Row, block: Floats) -> _Test:
+    return block[split.column], split.threshold, split.first_leaf, split.right_leaf
+
+
+@unchecked
+def _test(test: _Test, row: int, leaf: int) -> int:
+    column, threshold, first_leaf, right_leaf = test
+    return right_leaf if (leaf == first_leaf) & (column[row] > threshold) else leaf
 
 
 @unchecked

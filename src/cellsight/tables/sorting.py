@@ -58,7 +58,7 @@ def _bytes(rows: pl.DataFrame) -> int:
 
 
 def _sorted(rows: pl.DataFrame, key: str) -> pl.DataFrame:
-    return rows if rows[key].is_sorted() else rows.sort(key)
+    return rows if rows[key].is_sorted() else rows.sort(key, maintain_order=True)
 
 
 def _spill(run: pl.DataFrame, key: str, file: IO[bytes]) -> list[_Chunk]:
