@@ -28,7 +28,7 @@ UNIT = np.dtype(
         ("flow", "i8"),  # a hash that names one direction of a connection
         ("reverse", "i8"),  # the same for the other direction
         ("sequence", "i8"),  # TCP sequence number, SCTP TSN, HTTP stream or IP fragment offset
-        ("ack", "u4"),
+        ("ack", "i8"),
         ("missing", "i4"),  # bytes that the snap length cut off
         ("head", "i4"),  # HTTP: how many of the first bytes are the path or the location
         ("code", "i4"),  # SCTP: payload protocol; TCP stream: its slot; HTTP: status or REQUEST

@@ -55,7 +55,8 @@ class Framing:
         tally[Seen.OVERFLOW] += spool.renew(int(rows["clock"][0]), incoming)
         parts = np.empty((int(spool.top[0]) + incoming) // 3 + 2 * len(rows) + 1, PART)
         state = spool.owners, self._tables, spool.data, spool.top, self._scratch
-        return Batch(spool.data, parts[: _frame(*runs, *state, parts, tally)])
+        count = _frame(runs.data, rows, *state, parts, tally)
+        return Batch(spool.data, parts[:count])
 
 
 @helper

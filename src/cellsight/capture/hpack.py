@@ -49,7 +49,7 @@ _HUFFMAN = np.array(
         for _ in range(1 << _PREFIX_BITS - length)
     ]
     + [0xFF00] * 2,
-    np.uint16,
+    np.int32,
 )
 
 _OTHER, _UNKNOWN, _OF_REQUEST, _PATH, _STATUS, _LOCATION = range(6)
@@ -85,7 +85,7 @@ def _string(block: Bytes, at: int, text: Bytes) -> tuple[int, int]:
         while filled < _PREFIX_BITS and at < min(end, len(block)):
             window, filled, at = window << 8 | u8(block, at), filled + 8, at + 1
         prefix = window << _PREFIX_BITS >> filled & (1 << _PREFIX_BITS) - 1
-        entry = np.int64(_HUFFMAN[prefix]) if is_huffman else 8 << 8 | prefix >> 5
+        entry: int = _HUFFMAN[prefix] if is_huffman else 8 << 8 | prefix >> 5
         if entry >> 8 > filled or entry & 0xFF == ord("?"):
             break
         text[size] = entry & 0xFF

@@ -30,6 +30,15 @@ LINK_RAW = 101
 _LINK_ETHERNET, _LINK_COOKED, _LINK_COOKED_2, _LINK_EXPORTED = 1, 113, 276, 252
 _LINK_BARE_NGAP = 152  # a private link type, as srsRAN uses it
 _LINKS_LOOPBACK, _LINKS_RAW = (0, 108), (LINK_RAW, 12, 14, 228, 229)
+LINK_NAMES = {
+    _LINK_ETHERNET: "Ethernet",
+    _LINK_COOKED: "Linux cooked",
+    _LINK_COOKED_2: "Linux cooked v2",
+    _LINK_EXPORTED: "exported PDU",
+    _LINK_BARE_NGAP: "bare NGAP",
+    **dict.fromkeys(_LINKS_LOOPBACK, "loopback"),
+    **dict.fromkeys(_LINKS_RAW, "raw IP"),
+}
 
 # What comes next: an EtherType, or below 256 an IP protocol number.
 _IPV4, _IPV6, _ETHERNET, _MPLS, _ERSPAN_2, _ERSPAN_3 = 0x800, 0x86DD, 0x6558, 0x8847, 0x88BE, 0x22EB
@@ -43,8 +52,11 @@ _MAX_HEADERS = 24  # a tagged mirror of a tagged overlay has about 14
 _COPY_WITHIN = SECOND // 20
 _BLANK_ADDRESS = np.zeros(16, np.uint8)
 
-_NAME, _SRC_IPV4, _DST_IPV4, _SRC_IPV6, _DST_IPV6, _SRC_PORT, _DST_PORT = 12, 20, 21, 22, 23, 25, 26
+# The tags of an exported PDU, and how the names in the first two begin.
+_PROTOCOL_NAME, _TABLE_NAME, _SRC_PORT, _DST_PORT, _TCP_INFO = 12, 14, 25, 26, 34
+_SRC_ADDRESSES, _DST_ADDRESSES = (20, 22), (21, 23)
 _ETH, _IP, _HTTP, _NGAP, _PFCP = map(literal, (b"eth", b"ip", b"http", b"ngap", b"pfcp"))
+_TCP_PORT, _UDP_PORT = literal(b"tcp.port"), literal(b"udp.port")
 
 
 class Layers:
@@ -73,19 +85,21 @@ def _ethertype(frame: Bytes, at: int) -> int:
 @helper
 def _exported(frame: Bytes, unit: Row) -> tuple[int, int]:
     """Wireshark's exported PDUs: tags that name the protocol and its ends, then the PDU."""
-    at = name = 0
+    at, name, sequence = 0, 0, NONE
     while u16(frame, at):
         tag, value = u16(frame, at), frame[at + 4 : at + 4 + u16(frame, at + 2)]
-        if tag == _NAME:
+        if tag in (_PROTOCOL_NAME, _TABLE_NAME):
             name = at + 4
-        elif tag in (_SRC_IPV4, _SRC_IPV6):
+        elif tag in _SRC_ADDRESSES:
             put_address(unit.src, value)
-        elif tag in (_DST_IPV4, _DST_IPV6):
+        elif tag in _DST_ADDRESSES:
             put_address(unit.dst, value)
         elif tag == _SRC_PORT:
             unit.src_port = u32(value, 0)
         elif tag == _DST_PORT:
             unit.dst_port = u32(value, 0)
+        elif tag == _TCP_INFO:
+            sequence = u32(value, 2)
         at += 4 + len(value)
     at += 4
     if has(frame, name, _ETH):
@@ -94,10 +108,11 @@ def _exported(frame: Bytes, unit: Row) -> tuple[int, int]:
         return _by_version(frame, at), at
     if has(frame, name, _NGAP):
         unit.protocol = MESSAGE
-    elif has(frame, name, _PFCP):
+    elif has(frame, name, _PFCP) or has(frame, name, _UDP_PORT):
         unit.protocol = UDP
-    elif has(frame, name, _HTTP):
-        unit.protocol, unit.flags = TCP, UNSEQUENCED
+    elif has(frame, name, _HTTP) or has(frame, name, _TCP_PORT):
+        unit.protocol, unit.sequence = TCP, sequence
+        unit.flags = UNSEQUENCED if sequence == NONE else 0
     return _EXPORTED, at
 
 
@@ -236,6 +251,7 @@ def _dissect_all(
     for index in range(len(packets)):
         packet, unit = packets[index], units[count]
         unit.protocol = unit.flags = unit.src_port = unit.dst_port = unit.sequence = unit.code = 0
+        unit.ack = NONE
         copy(unit.src, _BLANK_ADDRESS)
         copy(unit.dst, _BLANK_ADDRESS)
         seen = _dissect(data[packet.start : packet.end], packet.link, unit)
@@ -250,7 +266,7 @@ def _dissect_all(
         if seen == Seen.FRAGMENT:
             unit.flow = mix(mix(unit.flow, unit.protocol), unit.code)
             # A datagram's own key marks it as user traffic; a fragment's key shows copies.
-            if unit.flags & FIRST and _is_user_plane(data, np.int64(unit.protocol), unit.start):
+            if unit.flags & FIRST and _is_user_plane(data, unit.protocol, unit.start):
                 touch(fragments, unit.flow, unit.clock, _COPY_WITHIN)
             if look_up(fragments, unit.flow, unit.clock, _COPY_WITHIN) != NONE:
                 continue

@@ -143,9 +143,8 @@ def _sequence(
                     _deliver(segments, stream, held.sequence, segment, links, runs, counts)
                 oldest += 1
             peer = look_up(flows, segment.reverse, segment.clock, LIFETIME)
-            if peer != NONE:
-                acknowledged = np.int64(segment.ack)
-                _deliver(segments, streams[peer], acknowledged, segment, links, runs, counts)
+            if peer != NONE and segment.ack != NONE:
+                _deliver(segments, streams[peer], segment.ack, segment, links, runs, counts)
 
             segment.code, is_new = touch(flows, segment.flow, segment.clock, LIFETIME)
             stream = streams[segment.code]

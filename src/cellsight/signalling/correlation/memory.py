@@ -2,7 +2,8 @@
 
 from typing import Generic, TypeVar
 
-_Key, _Value = TypeVar("_Key"), TypeVar("_Value")
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
 
 MAX_ENTRIES = 1 << 19
 """In one generation of one table. Past it, the least recently used half is forgotten early."""

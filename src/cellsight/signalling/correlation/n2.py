@@ -85,7 +85,7 @@ class N2Rules:
     def handle(self, message: N2Message) -> None:
         event, connections = message.event, self._connections
         self._ledger.heard[N2] = message.clock
-        if event == ngap.NG_RESET or event == ngap.CONNECTION_RESET:
+        if event in ngap.FROM_EITHER_END:
             self._reset(message)
             return
         association = connections.association(message)
@@ -144,7 +144,7 @@ class N2Rules:
         return connection
 
     def _recognise(self, connection: Connection, subscriber: Subscriber) -> None:
-        """The connection is this subscriber's. That outweighs a TMSI, which may have been reused."""
+        """The connection is this subscriber's. That outweighs a TMSI, which may be reused."""
         former, subscriber = connection.subscriber.current(), subscriber.current()
         if not (former.is_named and subscriber.is_named):
             connection.subscriber = self._ledger.merge(subscriber, former)
@@ -235,11 +235,11 @@ class N2Rules:
         cause: str | None = None,
     ) -> None:
         is_fresh_start = attempt.registration_type == _INITIAL_REGISTRATION
-        if outcome is SUCCESS and attempt.state == OPEN:
-            if attempt.procedure is DEREGISTRATION or is_fresh_start:
-                for session in list(connection.subscriber.sessions.values()):
-                    if session.first_clock < attempt.first_clock:
-                        end_session(session.current())
+        ends_sessions = is_fresh_start or attempt.procedure is DEREGISTRATION
+        if outcome is SUCCESS and attempt.state == OPEN and ends_sessions:
+            for session in list(connection.subscriber.sessions.values()):
+                if session.first_clock < attempt.first_clock:
+                    end_session(session.current())
         self._ledger.conclude(attempt, N2, message.clock, outcome, cause)
 
     def _context_setup(self, connection: Connection, message: N2Message) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from cellsight.capture.octets import NONE, copy, digit, find, has, literal, number, u8
 from cellsight.kernels import Bytes, Row, helper, unchecked
-from cellsight.signalling.decoding.identities import NO_DIGITS, append_text, valid
+from cellsight.signalling.decoding.identities import NO_DIGITS, append_text, as_imsi, as_pei
 from cellsight.signalling.decoding.messages import NO_SD
 from cellsight.signalling.decoding.nas import SM_PROTOCOL, decode_sm
 from cellsight.signalling.decoding.ngap import decode_setup_transfer
@@ -82,13 +82,13 @@ def read_identity(text: Bytes, message: Row) -> None:
         scheme = find(text, at + 1, _DASH) + 1
         output = find(text, find(text, scheme, _DASH) + 1, _DASH) + 1
         if number(text, scheme, 16) == 0:
-            message.imsi = valid(append_text(digits, text, output)[0])
+            message.imsi = as_imsi(append_text(digits, text, output)[0])
         else:
             message.suci = number(text, output, 16)
     elif has(text, 0, _IMSI) or digit(u8(text, 0)) < 10:
         digits, end = append_text(NO_DIGITS, text, len(_IMSI) if has(text, 0, _IMSI) else 0)
         if end == len(text) and digits >= 10**10:
-            message.imsi = valid(digits)
+            message.imsi = as_imsi(digits)
 
 
 @helper
@@ -98,7 +98,7 @@ def _field(field: int, value: Bytes, message: Row) -> None:
     if field in (_SUPI, _SUPI_OR_SUCI) and message.imsi == NONE:
         read_identity(value, message)
     elif field == _PEI:
-        message.pei = valid(append_text(NO_DIGITS, value, find(value, 0, _DASH) + 1)[0])
+        message.pei = as_pei(append_text(NO_DIGITS, value, find(value, 0, _DASH) + 1)[0])
     elif field == _RES_STAR:
         message.token = number(value, 0, 16)
     elif field == _PSI and message.psi == NONE:

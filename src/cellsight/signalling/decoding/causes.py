@@ -142,10 +142,14 @@ _NGAP_GROUPS = {  # TS 38.413, 9.3.1.2
         n26-interface-not-available release-due-to-pre-emption
         multiple-location-reporting-reference-ID-instances rsn-not-available-for-the-up
         npn-access-denied cag-only-access-denied insufficient-ue-capabilities
-        redcap-ue-not-supported""",
+        redcap-ue-not-supported unknown-MBS-Session-ID
+        indicated-MBS-session-area-information-not-served-by-the-gNB
+        inconsistent-slice-info-for-the-session misaligned-association-for-multicast-unicast
+        eredcap-ue-not-supported two-rx-xr-ue-not-supported""",
     "transport": "transport-resource-unavailable unspecified",
     "nas": """
-        normal-release authentication-failure deregister unspecified uE-not-in-PLMN-serving-area""",
+        normal-release authentication-failure deregister unspecified uE-not-in-PLMN-serving-area
+        mobile-IAB-not-authorized iAB-not-authorized""",
     "protocol": """
         transfer-syntax-error abstract-syntax-error-reject abstract-syntax-error-ignore-and-notify
         message-not-compatible-with-receiver-state semantic-error

@@ -1,9 +1,10 @@
-"""The stage that turns payloads into the messages of all interfaces, in the order they were sent."""
+"""The stage that turns payloads into the messages of all interfaces, in the order sent."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 import numpy as np
 
+from cellsight.capture.batch import Batch
 from cellsight.capture.transport import Payloads
 from cellsight.kernels import Ints
 from cellsight.signalling.decoding.messages import Message
@@ -13,11 +14,13 @@ from cellsight.signalling.decoding.sbi import Sbi
 
 INTERFACES = ("N2", "N4", "SBI")
 
+_Decode = Callable[[Batch, Ints], tuple[Ints, Iterator[Message]]]
+
 
 class Decoder:
     def __init__(self, tally: Ints, interfaces: Collection[str] = INTERFACES) -> None:
         self._tally, self._interfaces = tally, interfaces
-        self._decoders = decode_ngap, Pfcp().feed, Sbi().feed
+        self._decoders: list[_Decode] = [decode_ngap, Pfcp().feed, Sbi().feed]
 
     def feed(self, payloads: Payloads) -> Iterator[Message]:
         orders: list[Ints] = [np.empty(0, np.int64)]

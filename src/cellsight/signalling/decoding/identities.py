@@ -7,13 +7,13 @@ from cellsight.signalling.decoding.messages import NO_SD
 NO_DIGITS = 1
 """The number that the digits of an IMSI or PEI are appended to."""
 
-_SHORTEST, _LONGEST = 10**6, 2 * 10**16
+_TOO_LONG = 2 * 10**16
 
 
 @helper
 def append_digit(digits: int, value: int) -> int:
     """A filler is left out. The result stops growing once it is too long to be valid."""
-    return digits * 10 + value if value < 10 and digits < _LONGEST else digits
+    return digits * 10 + value if value < 10 and digits < _TOO_LONG else digits
 
 
 @helper
@@ -32,9 +32,15 @@ def append_text(digits: int, text: Bytes, at: int) -> tuple[int, int]:
 
 
 @helper
-def valid(digits: int) -> int:
-    """The identity if it has 6 to 16 digits, else NONE."""
-    return digits if _SHORTEST <= digits < _LONGEST else NONE
+def as_imsi(digits: int) -> int:
+    """NONE unless there are 6 to 15 digits (2.2)."""
+    return digits if 10**6 <= digits < 2 * 10**15 else NONE
+
+
+@helper
+def as_pei(digits: int) -> int:
+    """NONE unless there are 14 to 16 digits (6.2)."""
+    return digits if 10**14 <= digits < _TOO_LONG else NONE
 
 
 @helper

@@ -7,7 +7,7 @@ which keeps leading zeros. An address has 16 bytes, less any trailing zeros.
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Annotated, Generic, NamedTuple, TypeVar, get_type_hints
+from typing import Annotated, Any, Generic, NamedTuple, TypeVar, get_type_hints
 
 import numpy as np
 
@@ -129,7 +129,7 @@ class Layout(Generic[_Message]):
     """The array form of a kind of message. Its extra field `order` is that of the packet."""
 
     def __init__(self, kind: type[_Message]) -> None:
-        hints = get_type_hints(kind, include_extras=True)
+        hints: dict[str, Any] = get_type_hints(kind, include_extras=True)
         sizes = {name: hint.__metadata__[0] for name, hint in hints.items() if hint is not int}
         numbers = [(name, "i8") for name in ("order", *hints) if name not in sizes]
         self._kind: type[_Message] = kind

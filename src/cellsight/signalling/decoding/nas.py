@@ -10,10 +10,11 @@ from cellsight.signalling.decoding.identities import (
     NO_DIGITS,
     append_bcd,
     append_digit,
+    as_imsi,
+    as_pei,
     first_hex_digits,
     put_dnn,
     snssai,
-    valid,
 )
 
 CIPHERED = 0
@@ -77,7 +78,7 @@ def _mobile_identity(value: Bytes, message: Row) -> None:
     elif kind == _S_TMSI and len(value) >= 7:
         message.tmsi = uint(value, 1, 6)
     elif kind in (_IMEI, _IMEISV):
-        message.pei = valid(append_bcd(append_digit(NO_DIGITS, u8(value, 0) >> 4), value[1:]))
+        message.pei = as_pei(append_bcd(append_digit(NO_DIGITS, u8(value, 0) >> 4), value[1:]))
     elif kind == _SUCI and u8(value, 0) & 0x70:  # a network access identifier, not an IMSI
         message.suci = digest(value) >> 3
     elif kind == _SUCI and len(value) > 8 and u8(value, 6) & 15:
@@ -85,7 +86,7 @@ def _mobile_identity(value: Bytes, message: Row) -> None:
     elif kind == _SUCI and len(value) > 8:
         mcc = append_digit(append_bcd(NO_DIGITS, value[1:2]), u8(value, 2) & 15)
         plmn = append_digit(append_bcd(mcc, value[3:4]), u8(value, 2) >> 4)
-        message.imsi = valid(append_bcd(plmn, value[8:]))
+        message.imsi = as_imsi(append_bcd(plmn, value[8:]))
 
 
 @helper

@@ -52,6 +52,9 @@ UPLINK_NAS_TRANSPORT, _, _ = _outcomes(46)
     CONNECTION_RESET,
 ) = range(768, 778)
 
+FROM_EITHER_END = NG_RESET, CONNECTION_RESET
+"""These are given as uplink messages, whichever end sent them."""
+
 _UPLINK, _DOWNLINK = 1, 0
 _DIRECTIONS = np.full(768, NONE)
 _DIRECTIONS[
@@ -62,7 +65,7 @@ _DIRECTIONS[
         *(HANDOVER_REQUIRED, HANDOVER_REQUEST_ACKNOWLEDGE, HANDOVER_FAILURE, HANDOVER_NOTIFY),
         *(HANDOVER_CANCEL, PATH_SWITCH_REQUEST),
     ]
-] = _UPLINK  # an NG Reset may come from either end; correlation can tell by its flow
+] = _UPLINK
 _DIRECTIONS[
     [
         *(DOWNLINK_NAS_TRANSPORT, CONTEXT_SETUP_REQUEST, CONTEXT_RELEASE_COMMAND),
@@ -264,8 +267,9 @@ def _decode(elements: Bytes, head: Row, rows: Rows) -> int:
         if identifier == _NAS_PDU:
             nas = _open_type(value, 0)[0]
         elif identifier == _RESET_TYPE and bits(value, 0, 2) == 1:
-            bit = 24
-            while bit + 16 < 8 * len(value) and count < len(rows):
+            is_long = u8(value, 1) >= 0x80
+            listed, bit = (u16(value, 1) & 0x3FFF, 24) if is_long else (u8(value, 1), 16)
+            for _ in range(min(listed, len(rows) - count, len(value))):
                 rows[count] = head
                 rows[count].event = CONNECTION_RESET
                 bit, count = _reset_item(value, bit, rows[count]), count + 1

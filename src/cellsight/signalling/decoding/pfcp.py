@@ -11,10 +11,11 @@ from cellsight.signalling.decoding import causes
 from cellsight.signalling.decoding.identities import (
     NO_DIGITS,
     append_bcd,
+    as_imsi,
+    as_pei,
     put_dnn,
     snssai,
     tunnel_key,
-    valid,
 )
 from cellsight.signalling.decoding.messages import Layout, N4Message
 
@@ -72,10 +73,10 @@ def _user_id(value: Bytes, message: Row) -> None:
     """8.2.101."""
     at = 1
     if u8(value, 0) & 1:
-        message.imsi = valid(append_bcd(NO_DIGITS, value[2 : 2 + u8(value, 1)]))
+        message.imsi = as_imsi(append_bcd(NO_DIGITS, value[2 : 2 + u8(value, 1)]))
         at += 1 + u8(value, 1)
     if u8(value, 0) & 2:
-        message.pei = valid(append_bcd(NO_DIGITS, value[at + 1 : at + 1 + u8(value, at)]))
+        message.pei = as_pei(append_bcd(NO_DIGITS, value[at + 1 : at + 1 + u8(value, at)]))
 
 
 @helper

@@ -61,7 +61,7 @@ def _name(path: Bytes, at: int, message: Row) -> int:
 
 @helper
 def _operation(path: Bytes, message: Row) -> int:
-    """What a path asks for; NONE if it is not SBI. A prefix before the service's name is allowed."""
+    """What a path asks for, or NONE if it is not SBI. The service's name may have a prefix."""
     service = find(path, 0, _SERVICE)
     while service < len(path) and not has(path, find(path, service + 1, _SLASH), _VERSION):
         service = find(path, service + 1, _SERVICE)
