@@ -1,0 +1,1 @@
+"""One reader for each radio format. All give the table in `records`."""

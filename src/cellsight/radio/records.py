@@ -31,15 +31,16 @@ PAPER_FIELDS = pl.Schema(
 SCHEMA = pl.Schema(
     {
         "time": pl.Datetime("us", "UTC"),  # the source's own timestamp
-        "ue": pl.String,  # the RNTI as 0x4601; null for broadcast, or where the source has none
-        "cell": pl.Int32,
-        "frame": pl.Int16,
-        "slot": pl.Int16,
+        "ue": pl.String(),  # the RNTI, as 0x4601
+        "cell": pl.Int32(),
+        "frame": pl.Int16(),
+        "slot": pl.Int16(),
         "channel": CHANNEL,
         "direction": DIRECTION,  # a PDCCH is DL, whatever it schedules
         **PAPER_FIELDS,
-        "payload_len": pl.Int32,  # on MAC rows: bytes on data channels, without padding
-        "sdus": pl.Int16,  # how many SDUs those bytes came in
+        "payload_len": pl.Int32(),  # on MAC rows: bytes on data channels, without padding
+        "sdus": pl.Int16(),  # how many SDUs those bytes came in
+        "ue_id": pl.Int64(),  # the source's own number for the UE, where it outlasts an RNTI
     }
 )
 
