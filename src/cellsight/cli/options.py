@@ -1,9 +1,12 @@
 """Arguments and options that both jobs share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from cellsight.tables import Reading
 
 Inputs = Annotated[
     list[str],
@@ -22,7 +25,8 @@ Model = Annotated[
     Path | None, Option(help="A model file from `train`, in place of the bundled one.")
 ]
 Method = Annotated[
-    str, Option(metavar="default|paper", help="cellsight's own method, or the source paper's.")
+    str | None,
+    Option(metavar="default|paper", help="cellsight's own method, or the source paper's."),
 ]
 Labels = Annotated[
     Path | None, Option(help="The labels, if they are not in labels.csv beside the recording.")
@@ -39,3 +43,16 @@ Columns = Annotated[
     list[str] | None,
     Option("--column", metavar="NAME=HEADER", help="A table's own name for a column. Repeatable."),
 ]
+
+
+def how_to_read(
+    format: str | None, timezone: str | None, dates: str | None, columns: list[str] | None
+) -> "Reading":
+    from cellsight.tables import parse_mapping
+
+    return {
+        "format": format,
+        "timezone": timezone,
+        "dates": dates,
+        "columns": parse_mapping(columns),
+    }

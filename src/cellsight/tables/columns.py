@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
+from typing import TypedDict
 
 import polars as pl
 
@@ -55,6 +56,22 @@ class TableOptions:
         except pl.exceptions.PolarsError:
             cause = f"{self.timezone} is no time zone: give a name such as Asia/Seoul"
             raise InputError("--timezone", cause) from None
+
+
+class Reading(TypedDict, total=False):
+    """The keywords with which every verb is told how to read its inputs."""
+
+    format: str | None
+    timezone: str | None
+    dates: str | None
+    columns: Mapping[str, str] | None
+
+
+def table_options(reading: Reading, *others: str) -> TableOptions:
+    """`others` are further keywords that the verb knows."""
+    if unknown := reading.keys() - {*Reading.__annotations__, *others}:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    return TableOptions(reading.get("timezone"), reading.get("dates"), reading.get("columns") or {})
 
 
 def parse_mapping(pairs: Iterable[str] | None) -> dict[str, str]:
