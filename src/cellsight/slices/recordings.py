@@ -1,0 +1,138 @@
+"""Finds labelled recordings among the inputs of `train`, `evaluate` and `study`."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import polars as pl
+
+from cellsight.errors import InputError
+from cellsight.files import Input, Source, find_sources
+from cellsight.learning.labelled import as_path, is_labels, is_note, labels_for, visible_entries
+from cellsight.radio.formats import FORMATS, read_records, recognise
+from cellsight.radio.merging import merge_by_time
+from cellsight.slices.kpis import HAS_PACKETS
+from cellsight.slices.labels import label_records, read_labels
+from cellsight.tables import TableOptions
+
+IS_LABELLED = (pl.col("label") != "idle").fill_null(False)
+
+
+@dataclass(frozen=True)
+class Recording:
+    name: str
+    batches: Callable[[], Iterable[pl.DataFrame]]
+    """Reads it from the start: radio records with a `label` column."""
+    group: str
+    """Recordings of one group, such as replays of one capture, are held out together."""
+    is_simulated: bool = False
+
+
+class DataRecords:
+    """Tells which records of a recording carry data. Models are trained and scored on those.
+
+    They are the blocks, and KPI rows with packets. MAC rows count until a block has been seen, so
+    that a MAC capture has some.
+    """
+
+    def __init__(self) -> None:
+        self._has_blocks = False
+
+    def among(self, records: pl.DataFrame) -> pl.Series:
+        is_block = pl.col("channel").is_in(["PDSCH", "PUSCH"])
+        is_data = is_block & (pl.col("tb_len") > 0)
+        if not self._has_blocks:
+            is_data |= (pl.col("payload_len") > 0) & ~is_block.cum_max()
+            self._has_blocks = records.select(is_block.any()).item()
+        if "dl_packets" in records:
+            is_data |= HAS_PACKETS
+        return records.select(is_data.fill_null(False)).to_series()
+
+
+def find_recordings(
+    inputs: Iterable[Input], labels: Input | None, format: str | None, options: TableOptions
+) -> list[Recording]:
+    """A folder with a labels file is one recording, and a folder of such folders is many.
+
+    Any other file is a recording whose labels are in `labels`, in a labels file beside it, or in
+    a column of its own.
+    """
+    given = find_sources([labels])[0] if labels else None
+    recordings: list[Recording] = []
+    for name, paths, label_file in _locate(map(as_path, inputs), given):
+        table = None
+        if label_file is not None:
+            is_given = given is not None and label_file == given.path
+            if not is_given or not recordings:
+                all_labels = read_labels(
+                    given if given and is_given else Source(label_file), options
+                )
+            table = _rows_for(paths[0], all_labels, label_file.parent)
+            if table.is_empty():
+                logging.getLogger(__name__).warning("%s: %s has no row for it", name, label_file)
+        group = table["group"].drop_nulls().first() if table is not None else None
+        read = partial(_read, paths, table, format, options)
+        recordings.append(Recording(name, read, str(group or paths[0].resolve())))
+    if not recordings:
+        raise InputError("input", "no recording was given")
+    return recordings
+
+
+def _locate(
+    paths: Iterable[Path], given: Source | None
+) -> Iterator[tuple[str, list[Path], Path | None]]:
+    """Each recording's name, files and labels file."""
+    for path in paths:
+        own = labels_for(path)
+        label_file = given.path if given else own
+        if not path.is_dir():
+            yield str(path), [path], label_file
+            continue
+        entries = visible_entries(path)
+        files = [
+            entry
+            for entry in entries
+            if entry.is_file()
+            and not is_labels(entry)
+            and not (given and entry.samefile(given.path))
+        ]
+        folders = [entry for entry in entries if entry.is_dir()]
+        if own and (traces := _best_traces(files)):
+            yield str(path), traces, label_file
+        elif folders:
+            yield from _locate(folders, given or (Source(own) if own else None))
+        elif files:
+            tables = [file for file in files if not is_note(file)] or files
+            yield from ((str(file), [file], label_file) for file in tables)
+        else:
+            raise InputError(path, "is a folder with no recording in it")
+
+
+def _best_traces(files: list[Path]) -> list[Path]:
+    """The logs or captures in the most telling format. The others show the same traffic again."""
+    formats = {file: recognise(Source(file)) for file in files if file.stat().st_size}
+    best = next((name for name in FORMATS if name in formats.values()), None)
+    return [file for file, name in formats.items() if best and name == best]
+
+
+def _rows_for(path: Path, labels: pl.DataFrame, folder: Path) -> pl.DataFrame:
+    """The rows that name no file, or this one: by its path from `folder`, or by its bare name."""
+    names = [os.path.relpath(path.resolve(), folder.resolve()), path.name, str(path)]
+    return labels.filter(pl.col("file").is_in(names).fill_null(True))
+
+
+def _read(
+    paths: list[Path], labels: pl.DataFrame | None, format: str | None, options: TableOptions
+) -> Iterator[pl.DataFrame]:
+    if labels is not None and labels.is_empty():
+        return
+    for records in merge_by_time([read_records(Source(p), format, options) for p in paths]):
+        if labels is not None:
+            yield label_records(records, labels)
+        elif "label" in records:
+            yield records
+        else:
+            return
