@@ -1,0 +1,125 @@
+"""Finds when a count runs far above its own past, for the whole network or for one part of it.
+
+Each scope keeps a count that fades within `fade_s`, and a memory of what has faded out of it,
+which stands still during a surge. The verdict is given row by row, from earlier rows alone.
+"""
+
+from math import exp, inf, sqrt
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from cellsight.kernels import Ints, Rows, kernel
+from cellsight.storms.events import SECOND
+from cellsight.storms.slots import Slots
+
+MEMORY_S = 1200.0
+"""How fast the usual rate is forgotten: it must follow the morning's rise."""
+
+LONGEST_SURGE_S = 6 * 3600
+"""After this long, the new level is the usual one."""
+
+_DEVIATIONS = 5.0
+
+_SCOPE = np.dtype(
+    [
+        ("watched_since", "i8"),
+        ("updated", "i8"),
+        ("surge_since", "i8"),
+        ("recent", "f8"),
+        ("recent_s", "f8"),
+        ("recent_others", "f8"),
+        ("past", "f8"),
+        ("past_s", "f8"),
+    ]
+)
+
+
+class Rule(NamedTuple):
+    """A surge is at least `floor` recent rows that are also unusual in one of two ways.
+
+    They are `ratio` times the usual number, once `warm_s` of the past are known; or they make up
+    `share` of the rows in their scope, which needs no past.
+    """
+
+    fade_s: float
+    floor: float
+    ratio: float
+    warm_s: float
+    share: float = inf
+
+
+class Surges:
+    def __init__(self, rule: Rule) -> None:
+        self._rule = rule
+        self._scopes = Slots(_SCOPE, int(8 * MEMORY_S) * SECOND)
+
+    def push(self, rows: pl.DataFrame) -> pl.Series:
+        """For rows that are part of a surge, the usual number a second; for the rest, null.
+
+        Each row has its scope's `key`, a `clock`, the time since which the input has run unbroken
+        (`watched_since`) and `counts`: true, false for a row that is only weighed against, or null.
+        """
+        usual = np.full(len(rows), np.nan)
+        if len(rows):
+            (slots,) = self._scopes.find(rows)
+            _watch(
+                self._scopes.rows,
+                slots,
+                rows["clock"].to_numpy(writable=True),
+                rows["watched_since"].to_numpy(writable=True),
+                rows["counts"].cast(pl.Int8).fill_null(-1).to_numpy(writable=True),
+                *map(float, self._rule),
+                usual,
+            )
+        return pl.Series(usual, nan_to_null=True)
+
+
+@kernel
+def _watch(
+    scopes: Rows,
+    slots: Ints,
+    clock: Ints,
+    watched_since: Ints,
+    counts: NDArray[np.int8],
+    fade_s: float,
+    floor: float,
+    ratio: float,
+    warm_s: float,
+    share: float,
+    usual: NDArray[np.float64],
+) -> None:
+    for row in range(len(slots)):
+        scope, now = scopes[slots[row]], clock[row]
+        start = max(watched_since[row], now - int(8 * MEMORY_S) * SECOND)
+        overdue = scope.surge_since and now - scope.surge_since > LONGEST_SURGE_S * SECOND
+        if scope.watched_since != watched_since[row] or scope.updated < start or overdue:
+            scope.watched_since, scope.updated = watched_since[row], now if overdue else start
+            scope.surge_since = 0
+            scope.recent = scope.recent_s = scope.recent_others = scope.past = scope.past_s = 0
+
+        passed_s = max(now - scope.updated, 0) / SECOND
+        kept = exp(-passed_s / fade_s)
+        recent_s = scope.recent_s * kept + fade_s * (1 - kept)
+        if not scope.surge_since:
+            remembered = exp(-passed_s / MEMORY_S)
+            scope.past = scope.past * remembered + scope.recent * (1 - kept)
+            scope.past_s = scope.past_s * remembered + scope.recent_s + passed_s - recent_s
+        scope.updated, scope.recent_s = now, recent_s
+        scope.recent = scope.recent * kept + (counts[row] == 1)
+        scope.recent_others = scope.recent_others * kept + (counts[row] == 0)
+
+        rate = scope.past / scope.past_s if scope.past_s >= warm_s else 0.0
+        expected = rate * recent_s
+        # A surge lasts until it has sunk half-way back, so that it does not flicker.
+        ease = 0.5 if scope.surge_since else 1.0
+        bar = max((ratio - 1) * expected, _DEVIATIONS * sqrt(expected))
+        above_past = scope.past_s >= warm_s and scope.recent - expected >= ease * bar
+        dominant = scope.recent >= ease * share * (scope.recent + scope.recent_others)
+        if scope.recent >= ease * floor and (above_past or dominant):
+            scope.surge_since = scope.surge_since or now
+            usual[row] = rate
+        else:
+            scope.surge_since = 0

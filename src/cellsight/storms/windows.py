@@ -1,0 +1,184 @@
+"""Each subscriber's latest procedures, kept in one array and recalled for every new one.
+
+Attempts that the network failed are recalled apart from the rest, so that the retries of an outage
+do not count against the success that ends them.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from cellsight.kernels import Ints, Row, Rows, helper, kernel
+from cellsight.storms.events import ESTABLISH, HANDOVER, REGISTRATION, SECOND, find_links
+from cellsight.storms.habits import (
+    ENTRY,
+    FAILED,
+    FAULTED,
+    FEATURES,
+    HORIZON_S,
+    KIND,
+    KIND_SHIFT,
+    NEVER_MS,
+    WHAT,
+    age_ms,
+    describe,
+)
+from cellsight.storms.slots import Slots
+
+DEPTH = 64
+"""Procedures remembered of one subscriber: eight reboots with three sessions, in 520 bytes."""
+
+LATENESS_S = 120
+"""A row may settle this long after it began and still find all of its history."""
+
+_SUBSCRIBER = np.dtype([("filled", "i8"), ("newest_first", "i8", DEPTH)])
+_RECALL = np.dtype(
+    [
+        ("repeats", "i4"),
+        ("faults", "i4"),  # earlier attempts of any kind that the network failed
+        ("since_repeat_ms", "i4"),
+        ("since_attach_ms", "i4"),  # to the last registration or establishment
+        ("run_length", "i4"),  # this row and its repeats, back to the first long pause
+        ("run_ms", "i4"),
+        ("run_failures", "i4"),  # before this row
+    ]
+)
+
+
+class Windowed(NamedTuple):
+    events: pl.DataFrame
+    """The rows that were given, with what was recalled of each."""
+    suspects: Ints
+    """The rows that repeat enough to be worth scoring."""
+    features: NDArray[np.float32]
+    """One row of `FEATURES` for each suspect."""
+
+    def feature_table(self) -> pl.DataFrame:
+        return pl.DataFrame(dict(zip(FEATURES, self.features.T, strict=True)))
+
+
+class Windows:
+    def __init__(self) -> None:
+        self._subscribers = Slots(_SUBSCRIBER, (HORIZON_S + LATENESS_S) * SECOND)
+
+    def push(self, events: pl.DataFrame) -> Windowed:
+        links = find_links(events)
+        slots, link_slots = self._subscribers.find(events, links)
+        recalled = np.empty(len(events), _RECALL)
+        suspects = np.empty(len(events), np.int64)
+        features = np.empty((len(events), len(FEATURES)), np.float32)
+        count = _slide(
+            self._subscribers.rows,
+            slots,
+            events.select(ENTRY).to_series().to_numpy(writable=True),
+            links["row"].to_numpy(writable=True),
+            link_slots,
+            np.empty((3, DEPTH), np.int64),
+            recalled,
+            suspects,
+            features,
+        )
+        return Windowed(events.hstack(pl.DataFrame(recalled)), suspects[:count], features[:count])
+
+
+@kernel
+def _slide(
+    subscribers: Rows,
+    slots: Ints,
+    entries: Ints,
+    link_rows: Ints,
+    link_slots: Ints,
+    scratch: Ints,
+    recalled: Rows,
+    suspects: Ints,
+    features: NDArray[np.float32],
+) -> int:
+    count = link = 0
+    past, repeats = scratch[0], scratch[1]
+    for row in range(len(slots)):
+        subscriber = subscribers[slots[row]]
+        while link < len(link_rows) and link_rows[link] == row:
+            if link_slots[link] != slots[row]:
+                _absorb(subscriber, subscribers[link_slots[link]])
+            link += 1
+        at = _remember(subscriber, entries[row])
+        history = subscriber.newest_first[at : subscriber.filled]
+        known, repeated, same_kind = _recall(entries[row], history, past, repeats, recalled[row])
+        # Anything less than three of a kind, or a prompt repeat, cannot be called a loop.
+        repeating = same_kind >= 3 or recalled[row].since_repeat_ms <= 10_000
+        # A handover is the network's decision, never the subscriber's.
+        if repeating and (entries[row] & KIND) >> KIND_SHIFT != HANDOVER:
+            suspects[count] = row
+            describe(past[:known], repeats[:repeated], scratch[2], features[count])
+            count += 1
+    return count
+
+
+@helper
+def _remember(subscriber: Row, entry: int) -> int:
+    """Insert `entry` by time, and give the place of the first one before it."""
+    history = subscriber.newest_first
+    filled = subscriber.filled
+    while filled and age_ms(entry, history[filled - 1]) > (HORIZON_S + LATENESS_S) * 1000:
+        filled -= 1
+    at = 0
+    while at < filled and age_ms(entry, history[at]) < 0:
+        at += 1
+    if at == DEPTH:
+        return DEPTH
+    subscriber.filled = min(filled + 1, DEPTH)
+    for place in range(subscriber.filled - 1, at, -1):
+        history[place] = history[place - 1]
+    history[at] = entry
+    return at + 1
+
+
+@helper
+def _absorb(subscriber: Row, alias: Row) -> None:
+    for place in range(alias.filled - 1, -1, -1):
+        _remember(subscriber, alias.newest_first[place])
+    alias.filled = 0
+
+
+@helper
+def _recall(
+    entry: int, history: Ints, past: Ints, repeats: Ints, recalled: Row
+) -> tuple[int, int, int]:
+    """Copy `entry` and what bears on it to `past`, and its repeats to `repeats`. Count them."""
+    past[0] = repeats[0] = entry
+    known = repeated = same_kind = 1
+    faults = 0
+    since_attach = NEVER_MS
+    for earlier in history:
+        age = age_ms(entry, earlier)
+        if age > HORIZON_S * 1000:
+            break
+        kind = (earlier & KIND) >> KIND_SHIFT
+        if kind in (REGISTRATION, ESTABLISH):
+            since_attach = min(since_attach, age)
+        faults += earlier & FAULTED != 0
+        differences = earlier ^ entry
+        if not differences & FAULTED:
+            past[known] = earlier
+            known += 1
+            same_kind += not differences & KIND
+            if not differences & WHAT:
+                repeats[repeated] = earlier
+                repeated += 1
+
+    run, run_failures = 1, 0
+    longest = gap = age_ms(entry, repeats[1]) if repeated > 1 else NEVER_MS
+    while run < repeated and age_ms(repeats[run - 1], repeats[run]) <= 2 * longest + 3000:
+        longest = max(longest, age_ms(repeats[run - 1], repeats[run]))
+        run_failures += repeats[run] & FAILED
+        run += 1
+    recalled.repeats = repeated - 1
+    recalled.faults = faults
+    recalled.since_repeat_ms = gap
+    recalled.since_attach_ms = since_attach
+    recalled.run_length = run
+    recalled.run_failures = run_failures
+    recalled.run_ms = age_ms(entry, repeats[run - 1])
+    return known, repeated, same_kind
