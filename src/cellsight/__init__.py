@@ -6,19 +6,21 @@
 """
 
 from importlib import import_module
-from types import ModuleType
 from typing import TYPE_CHECKING
 
 from cellsight.errors import InputError
 
 if TYPE_CHECKING:
     from cellsight import slices, storms
+    from cellsight.inspection import inspect
 
-__all__ = ["InputError", "slices", "storms"]
+__all__ = ["InputError", "inspect", "slices", "storms"]
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> object:
     # Numba and Polars take most of a second to import, which `--help` should not pay.
+    if name == "inspect":
+        return import_module(f"{__name__}.inspection").inspect
     if name in __all__:
         return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
