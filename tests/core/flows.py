@@ -1,7 +1,7 @@
 """The call flows of TS 23.502, on all three interfaces."""
 
 import random
-from itertools import count
+from itertools import count, pairwise
 
 import polars as pl
 
@@ -33,10 +33,7 @@ class Core(Tap):
     def call(self, client, server, path, body):
         """An SBI request through the proxies. Returns a function that sends its response back."""
         hops = [client, *self.proxies, server]
-        legs = [
-            self.request((src, 40000), (dst, 8080), path, body)
-            for src, dst in zip(hops, hops[1:], strict=False)
-        ]
+        legs = [self.request((src, 40000), (dst, 8080), path, body) for src, dst in pairwise(hops)]
         return lambda *answer: [respond(*answer) for respond in reversed(legs)]
 
     def n4(self, request, response):

@@ -39,7 +39,7 @@ def first_showings(capture):
 
 @pytest.mark.parametrize("user_id", ["used", "ignored"])
 @pytest.mark.parametrize("run", LAB_RUNS)
-def test_lab_counts_are_within_1_percent_of_the_core_s_logs(shared, monkeypatch, run, user_id):
+def test_lab_counts_equal_the_core_s_logs(shared, monkeypatch, run, user_id):
     if user_id == "ignored":
         handle = N4Rules.handle
         monkeypatch.setattr(N4Rules, "handle", lambda self, m: handle(self, m._replace(imsi=-1)))
@@ -54,10 +54,14 @@ def test_lab_counts_are_within_1_percent_of_the_core_s_logs(shared, monkeypatch,
     # The SMF does not log the requests that the AMF could not pass on.
     rows = rows.filter((pl.col("procedure") != "pdu_establish") | (pl.col("outcome") == "success"))
     assert not losses
+    wrong = Counter()
     for procedure in ("registration", "pdu_establish", "service_request", "deregistration"):
         ours = Counter(rows.filter(procedure=procedure)["imsi"].drop_nulls())
         theirs = Counter(log.filter(pl.col("event").str.starts_with(procedure))["imsi"])
-        assert (ours - theirs).total() + (theirs - ours).total() <= 0.01 * theirs.total(), procedure
+        wrong[procedure] = (ours - theirs).total() + (theirs - ours).total()
+    # There, one service request has only a TMSI, which no message has yet tied to its IMSI, and
+    # one session that the SMF logged did not succeed.
+    assert +wrong == ({"service_request": 1, "pdu_establish": 1} if run == "overloaded" else {})
 
 
 def answers(rows, imsi):

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from cellsight.capture.batch import Batch, select
+from cellsight.capture.layers import MESSAGE
 from cellsight.capture.octets import NONE, bits, copy, digest, mix, u8, u16, uint
 from cellsight.capture.tally import Seen
 from cellsight.kernels import Bytes, Ints, Row, Rows, helper, kernel
@@ -97,7 +98,7 @@ _LAYOUT = Layout(N2Message)
 
 def decode_ngap(messages: Batch, tally: Ints) -> tuple[Ints, Iterator[N2Message]]:
     code, units = messages.rows["code"], messages.rows
-    is_named = np.isin(code, _PAYLOAD_PROTOCOLS)
+    is_named = np.isin(code, _PAYLOAD_PROTOCOLS) | (units["protocol"] == MESSAGE)
     is_named |= (units["src_port"] == _PORT) | (units["dst_port"] == _PORT)
     chosen = is_named | (code == 0)
     units, is_named = select(units, chosen), is_named[chosen]
