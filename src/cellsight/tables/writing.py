@@ -38,6 +38,10 @@ def check_output(out: str | os.PathLike[str]) -> None:
     _writer_for(out)
 
 
+def to_json_lines(frame: pl.DataFrame) -> bytes:
+    return frame.with_columns(cs.datetime().dt.to_string(RFC_3339)).write_ndjson().encode()
+
+
 def _writer_for(out: str | os.PathLike[str]) -> _Writer:
     path = Path(out)
     if path.is_dir():
@@ -62,7 +66,7 @@ def _write_csv(frames: Iterator[pl.DataFrame], file: BinaryIO) -> None:
 
 def _write_json_lines(frames: Iterator[pl.DataFrame], file: BinaryIO) -> None:
     for frame in frames:
-        file.write(frame.with_columns(cs.datetime().dt.to_string(RFC_3339)).write_ndjson().encode())
+        file.write(to_json_lines(frame))
 
 
 def _write_parquet(frames: Iterator[pl.DataFrame], file: BinaryIO) -> None:
