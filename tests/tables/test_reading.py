@@ -1,6 +1,7 @@
 import gzip
 import io
 import json
+import os
 import sys
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -106,7 +107,10 @@ def test_text_as_people_save_it(read, content, caplog):
 def test_formats_plain_compressed_and_piped(read, extension, monkeypatch):
     content = saved_as(extension)
     assert read(content) == read(gzip.compress(content)) == ROWS
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(content))))
+    reader, writer = os.pipe()
+    os.write(writer, content)
+    os.close(writer)
+    monkeypatch.setattr(sys, "stdin", os.fdopen(reader))
     assert pl.concat(read_table(Source("-"), COLUMNS)).rows() == ROWS
 
 

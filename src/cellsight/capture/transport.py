@@ -18,6 +18,8 @@ MAX_STEP_BACK = 60 * SECOND
 MAX_STEP_FORWARD = 86_400 * SECOND
 """Longer than any state lives, and short enough that wild timestamps cannot overflow the clock."""
 
+_NO_PACKETS = Batch(np.empty(0, np.uint8), np.empty(0, PACKET))
+
 
 class Payloads(NamedTuple):
     packets: Batch
@@ -52,11 +54,16 @@ class Transport:
             self._clock,
         )
 
+    def wait_until(self, time: int) -> Payloads:
+        """Let the clock run on to `time`, although no packet has come."""
+        self._advance(np.array([time]))
+        return self.feed(_NO_PACKETS)
+
     def finish(self) -> Payloads:
         """What was still held back when the capture ended."""
         self._fragments.finish(self.tally)
         self._sctp.fragments.finish(self.tally)
-        return self.feed(Batch(np.empty(0, np.uint8), np.empty(0, PACKET)), ended=True)
+        return self.feed(_NO_PACKETS, ended=True)
 
     def _advance(self, times: Ints) -> Ints:
         steps = np.minimum(np.diff(times, prepend=self._time), MAX_STEP_FORWARD)

@@ -32,6 +32,9 @@ class Source:
     "lines that were cut short".
     """
 
+    is_caught_up = False
+    """Whether the last block was all that has been written so far, of an input that may go on."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
         self.is_stdin = os.fspath(path) == "-"
@@ -48,7 +51,7 @@ class Source:
     @cached_property
     def head(self) -> bytes:
         """The first bytes, to recognise the format by. `blocks` gives them again."""
-        pieces = self._pieces(HEAD_BYTES)
+        pieces = self.pieces(HEAD_BYTES)
         head = _gather(pieces, HEAD_BYTES)
         if not head:
             raise InputError(self.name, "is damaged from the start" if self.losses else "is empty")
@@ -64,16 +67,20 @@ class Source:
         head = self.head
         if self._pipe is not None:
             yield head
-        pieces = self._pipe or self._pieces(size)
+        pieces = self._pipe or self.pieces(size)
         while block := _gather(pieces, size):
             if self.is_file:
                 self.position = (self.size or 0) if self._raw.closed else self._raw.tell()
             yield block
 
-    def _pieces(self, size: int) -> Iterator[bytes]:
+    def report(self, losses: Mapping[str, int]) -> None:
+        report_losses(self.name, losses)
+
+    def pieces(self, size: int) -> Iterator[bytes]:
+        """The content from the start, as each read gives it."""
         with ExitStack() as stack:
             try:
-                raw = sys.stdin.buffer if self.is_stdin else stack.enter_context(self._open())
+                raw = stack.enter_context(self._open())
             except OSError as error:
                 raise InputError(self.name, (error.strerror or "cannot be read").lower()) from None
             self._raw = raw
@@ -88,6 +95,9 @@ class Source:
                 self.losses["compressed streams that were cut or damaged"] += 1
 
     def _open(self) -> BinaryIO:
+        if self.is_stdin:
+            # A copy, because Python cannot exit while a thread waits on its own standard input.
+            return os.fdopen(os.dup(sys.stdin.fileno()), "rb")
         # By descriptor, so that xopen goes by the content and not by a misleading name.
         return os.fdopen(os.open(self.path, os.O_RDONLY | getattr(os, "O_BINARY", 0)), "rb")
 

@@ -77,7 +77,9 @@ def _read_log(
     scanner = srsran.scanner() if format in ("srsran", "srsue") else amarisoft.scanner()
     reader = LogReader(scanner, source.losses)
     for block in chain([next(blocks).removeprefix(BOM_UTF8)], blocks):
-        yield _in_zone(reader.feed(block), timezone)
+        yield _in_zone(
+            reader.feed(block, is_whole=source.is_caught_up and format == "srsran"), timezone
+        )
     yield _in_zone(reader.finish(), timezone)
 
 

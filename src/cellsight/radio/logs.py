@@ -33,11 +33,13 @@ class LogReader:
         self._losses = losses
         self._held = b""
 
-    def feed(self, block: bytes) -> pl.DataFrame:
-        """The records that are now whole. The last entry waits: more of it may follow."""
+    def feed(self, block: bytes, *, is_whole: bool = False) -> pl.DataFrame:
+        """The records that are now whole. The last entry waits for more lines, unless `is_whole`."""
         text = self._held + block
         last_entry = _LAST_ENTRY.match(text)
         cut = last_entry.end() if last_entry else 0
+        if is_whole and text.endswith(b"\n"):
+            cut = len(text)
         self._held = text[cut:]
         if len(self._held) > MAX_ENTRY_BYTES:
             self._losses["stretches of over 4 MiB without a timestamp"] += 1

@@ -6,14 +6,13 @@ from collections.abc import Collection, Iterator, Sequence
 import polars as pl
 
 from cellsight.capture.merge import merge_packets
-from cellsight.capture.tally import LOSSES, PACKET_KINDS, Seen, named
-from cellsight.capture.transport import Payloads, Transport
+from cellsight.capture.tally import PACKET_KINDS, Seen, named
+from cellsight.capture.transport import Payloads
 from cellsight.errors import InputError
 from cellsight.files import Source, report_losses
 from cellsight.files.sources import BLOCK_BYTES
-from cellsight.signalling.correlation.correlator import Correlator
-from cellsight.signalling.decoding.decoder import INTERFACES, Decoder
 from cellsight.signalling.procedures import SCHEMA
+from cellsight.signalling.stages import Stages
 
 _log = logging.getLogger(__name__)
 _NEAR_MISSES = {
@@ -23,22 +22,15 @@ _NEAR_MISSES = {
 }
 
 
-class CaptureReader:
+class CaptureReader(Stages):
     """One pass over some captures, merged by time."""
 
     def __init__(
         self, sources: Sequence[Source], interfaces: Collection[str] | None = None
     ) -> None:
-        chosen = {interface.upper() for interface in interfaces or INTERFACES}
-        if unknown := chosen - set(INTERFACES):
-            raise InputError(
-                min(unknown), f"is not an interface; choose from {', '.join(INTERFACES)}"
-            )
+        super().__init__(interfaces)
         self.sources = sources
         self.name = sources[0].name + (f" and {len(sources) - 1} more" if sources[1:] else "")
-        self.transport = Transport()
-        self.decoder = Decoder(self.transport.tally, chosen)
-        self.correlator = Correlator()
 
     def payloads(self, block_bytes: int = BLOCK_BYTES) -> Iterator[Payloads]:
         for packets in merge_packets(self.sources, block_bytes):
@@ -46,8 +38,7 @@ class CaptureReader:
         yield self.transport.finish()
 
     def procedures(self, block_bytes: int = BLOCK_BYTES) -> Iterator[pl.DataFrame]:
-        for payloads in self.payloads(block_bytes):
-            yield self.correlator.feed(self.decoder.feed(payloads), payloads.clock)
+        yield from map(self.settle, self.payloads(block_bytes))
         yield self.correlator.finish()
 
     def messages(self) -> dict[str, int]:
@@ -62,10 +53,6 @@ class CaptureReader:
         kinds = named(tally, PACKET_KINDS) | named(tally, _NEAR_MISSES)
         listed = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items())
         return f"{self.transport.packets:,} packets" + (f": {listed}" if listed else "")
-
-    def losses(self) -> dict[str, int]:
-        """What could not be read, by cause, apart from damage to the files themselves."""
-        return named(self.transport.tally, LOSSES)
 
 
 def read_procedures(

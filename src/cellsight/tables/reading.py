@@ -15,7 +15,7 @@ from itertools import tee
 import polars as pl
 
 from cellsight.errors import InputError
-from cellsight.files import Source, report_losses
+from cellsight.files import Source
 from cellsight.tables import containers, delimited
 from cellsight.tables.cells import BadCellError, Context, trim
 from cellsight.tables.columns import Column, TableOptions, key_of, locate, requirements
@@ -139,7 +139,7 @@ class _Reading:
         self.source.losses.clear()
         if losses and not has_rows:
             raise InputError(self.source.name, f"has only {' and '.join(losses)}")
-        report_losses(self.source.name, losses)
+        self.source.report(losses)
         for column, context in self.contexts.items():
             if context.passed_over:
                 header = _shown(self.grid.headers[self.positions[column]])
