@@ -3,7 +3,10 @@ from datetime import UTC, datetime
 
 import pytest
 
-BLOCK = "harq=6 prb=10:20,40,50:3 symb=1:13 CW0: tb_len=700 mod=6 rv_idx=2 cr=0.55 retx=1 crc=FAIL snr=9.5"
+BLOCK = (
+    "harq=6 prb=10:20,40,50:3 symb=1:13 CW0: tb_len=700 "
+    "mod=6 rv_idx=2 cr=0.55 retx=1 crc=FAIL snr=9.5"
+)
 PDU = "LCID:1 len=10 LCID:5 len=300 LCID:5 len=200 SBSR:lcg=1 bs=4 PAD:len=170"
 NATIVE = f"""\
 # lteue version 2025-03-14

@@ -3,6 +3,7 @@ import json
 from collections import Counter, defaultdict
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import pairwise
 
 import polars as pl
 import pytest
@@ -41,7 +42,7 @@ def test_records_do_not_depend_on_where_bytes_are_cut(format, cuts):
         return pl.concat([*map(reader.feed, blocks), reader.finish()]), +losses
 
     content, edges = SAMPLES[format], [0, *sorted(cuts), None]
-    records, losses = read(content[a:b] for a, b in zip(edges, edges[1:], strict=False))
+    records, losses = read(content[a:b] for a, b in pairwise(edges))
     assert records.equals(read([content])[0])
     assert len(records) >= 4
     assert not losses

@@ -19,7 +19,10 @@ def known(records, row=0):
     }
 
 
-PUSCH = "PUSCH: rnti=0x4a0f h_id=3 prb=[5, 12) symb=[0, 14) mod=16QAM rv=0 tbs=301 crc=KO {}=-2.5dB t=9us"
+PUSCH = (
+    "PUSCH: rnti=0x4a0f h_id=3 prb=[5, 12) symb=[0, 14) "
+    "mod=16QAM rv=0 tbs=301 crc=KO {}=-2.5dB t=9us"
+)
 
 
 @pytest.mark.parametrize(("layer", "key"), [("UL-PHY1", "snr"), ("PHY", "sinr")])
@@ -43,19 +46,40 @@ def test_reads_a_block_as_each_release_writes_it(read_trace, layer, key):
 
 
 def test_fields_are_found_by_key_and_unknown_ones_passed_over(read_trace):
-    shuffled = "PUSCH: t=9us sinr=-2.5dB new_rv=3 crc=KO tbs=301 rv=0 mod=16QAM prb=[5, 12) h_id=3 rnti=0x4A0F"
+    shuffled = (
+        "PUSCH: t=9us sinr=-2.5dB new_rv=3 crc=KO tbs=301 "
+        "rv=0 mod=16QAM prb=[5, 12) h_id=3 rnti=0x4A0F"
+    )
     assert read_trace(gnb("PHY", shuffled)).equals(read_trace(gnb("PHY", PUSCH.format("sinr"))))
 
 
 @pytest.mark.parametrize(
     ("message", "expected"),
     [
-        ("DL PDU: ue=0 rnti=0x4601 size=900: SDU: lcid=1 size=9, SDU: lcid=4 size=50, SDU: lcid=5 size=70", ("DL", 900, 120, 2)),
-        ("DL PDU: ue=0 rnti=0x4601 size=900: TA_CMD: tag_id=0, ta_cmd=31, SDU: lcid=4 nof_sdus=6 total_size=840", ("DL", 900, 840, 6)),
-        ("UL rnti=0x4601 ue=0 subPDUs: [lcid=4: len=40, lcid=2: len=7, SBSR: lcg=2 bs=1, PAD: len=400]", ("UL", 447, 40, 1)),
+        (
+            (
+                "DL PDU: ue=0 rnti=0x4601 size=900: SDU: lcid=1 size=9, "
+                "SDU: lcid=4 size=50, SDU: lcid=5 size=70"
+            ),
+            ("DL", 900, 120, 2),
+        ),
+        (
+            (
+                "DL PDU: ue=0 rnti=0x4601 size=900: TA_CMD: tag_id=0, "
+                "ta_cmd=31, SDU: lcid=4 nof_sdus=6 total_size=840"
+            ),
+            ("DL", 900, 840, 6),
+        ),
+        (
+            (
+                "UL rnti=0x4601 ue=0 subPDUs: [lcid=4: len=40, lcid=2: "
+                "len=7, SBSR: lcg=2 bs=1, PAD: len=400]"
+            ),
+            ("UL", 447, 40, 1),
+        ),
         ("UL rnti=0x4601 subPDUs: [C-RNTI: rnti=0x4777, CCCH48: len=6]", ("UL", 6, 0, 0)),
     ],
-)  # fmt: skip
+)
 def test_payload_leaves_out_signalling_and_padding(read_trace, message, expected):
     records = read_trace(gnb("MAC", message))
     assert records.select("ue", "direction", "total_len", "payload_len", "sdus").rows() == [
@@ -97,10 +121,17 @@ def test_debug_level_adds_fields_and_no_records(read_trace, caplog):
 def test_srsue_counts_slots_and_includes_its_last_block(read_trace):
     records = read_trace(
         gnb("PHY0-NR", "PUCCH: cc=0, f=2 prb=30:4 symb=0:2 rnti=0x4605 cqi=9 , tti_tx=1238", "1234")
-        + gnb("PHY1-NR", "PDSCH: cc=0 pid=5 c-rnti=0x4605 prb=(3,9) CW0: mod=QPSK tbs=70 R=0.25 rv=2 CRC=OK snr=+8.5 ack_tti_tx=1243", "1239")
+        + gnb(
+            "PHY1-NR",
+            (
+                "PDSCH: cc=0 pid=5 c-rnti=0x4605 prb=(3,9) CW0: mod=QPSK "
+                "tbs=70 R=0.25 rv=2 CRC=OK snr=+8.5 ack_tti_tx=1243"
+            ),
+            "1239",
+        )
         + gnb("MAC-NR", "DL 5:  newTX tbs=70, rv=2, ack=OK, ndi=1", "1239")
         + gnb("MAC-NR", "DL LCID=4 len=61 PAD: len=6", "1239")
-    )  # fmt: skip
+    )
     assert records.select(
         "ue", "channel", "frame", "slot", "prbs", "crc_ok", "payload_len"
     ).rows() == [

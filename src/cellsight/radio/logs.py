@@ -34,7 +34,7 @@ class LogReader:
         self._held = b""
 
     def feed(self, block: bytes, *, is_whole: bool = False) -> pl.DataFrame:
-        """The records that are now whole. The last entry waits for more lines, unless `is_whole`."""
+        """The records that are now whole. The last entry waits for more, unless `is_whole`."""
         text = self._held + block
         last_entry = _LAST_ENTRY.match(text)
         cut = last_entry.end() if last_entry else 0
