@@ -1,76 +1,182 @@
-"""The default detector: procedures in, incidents out, the same wherever batches are cut."""
+"""Procedures in, alerts out, in two halves: a `Scorer` for each share of the subscribers, and one
+`Judge` of them all. A file run, a live one and a cluster all use these, and get the same incidents.
 
-from math import inf
+>>> scorer, judge = Scorer(model), Judge(model)  # doctest: +SKIP
+>>> alerts = judge.push(scorer.push(procedures)) + judge.finish()  # doctest: +SKIP
+"""
+
+from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 import polars as pl
 
-from cellsight.learning import Estimator
-from cellsight.storms.episodes import Episodes
+from cellsight.errors import InputError
+from cellsight.files import report_losses
+from cellsight.learning import Estimator, Model
+from cellsight.storms import snapshot, windows
 from cellsight.storms.events import to_events
-from cellsight.storms.incidents import Incident
-from cellsight.storms.network import Network, Storms
-from cellsight.storms.windows import Windowed, Windows
+from cellsight.storms.incidents import PLACES, Alert
+from cellsight.storms.judging.alerts import Herald, News
+from cellsight.storms.judging.clock import NEVER, Clock
+from cellsight.storms.judging.network import Network
+from cellsight.storms.paper.detector import PaperNetwork
+from cellsight.storms.paper.minutes import CLOCKS, CREATED, Minutes
+from cellsight.storms.windows import RECALLED, Windowed, Windows
+
+ESTIMATOR = "storm"
+"""Its name in a model file."""
 
 BATCH_ROWS = 1 << 17
 """Bounds the feature buffer at 20 MB, however large a frame is handed in."""
 
-PATIENCE = 15
-"""Retries that the network may fail before the subscriber is judged at all.
-
-TS 24.501 lets a UE try five times in a row, and an outage needs a moment to claim other victims.
-"""
+_SHARED = ("clock", "key", "subscriber", "imsi", "failed", "messages", *PLACES)
+_DERIVED = (
+    pl.col("kind", "session").cast(pl.Int8),
+    pl.when("failed").then("cause"),
+)
+_DERIVED_TOO = (
+    pl.col("cause").str.contains("(?i)derived|implicit").fill_null(False).alias("lost_context"),
+    pl.col("registration_type")
+    .str.contains("(?i)mobility|periodic")
+    .fill_null(False)
+    .alias("is_routine"),
+)
 
 
 def score_rows(estimator: Estimator, windowed: Windowed) -> pl.Series:
     """Each row's probability of being part of a storm. It is 0 for a row that repeats nothing."""
     scores = np.zeros(len(windowed.events))
-    scores[windowed.suspects] = estimator.probabilities(windowed.features)[:, 1]
+    if len(windowed.suspects):
+        scores[windowed.suspects] = estimator.probabilities(windowed.features)[:, 1]
     return pl.Series("score", scores)
 
 
-class Detector:
-    def __init__(self, estimator: Estimator, threshold: float) -> None:
-        self._estimator = estimator
-        self._threshold = threshold
+class Scorer:
+    """The half that looks at one subscriber at a time, and needs the rows of no others."""
+
+    MEMORY_S = windows.MEMORY_S
+    """Replaying this much event time into a new scorer rebuilds its state exactly."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
         self._windows = Windows()
-        self._episodes = Episodes()
-        self._storms = Storms()
-        self._network = Network()
-        self._outage_at: int | None = None
 
-    def push(self, procedures: pl.DataFrame) -> list[Incident]:
-        """Take the next procedures, in the order they settled. Gives the incidents now over."""
-        incidents = []
-        for batch in procedures.iter_slices(BATCH_ROWS):
-            if len(events := to_events(batch)):
-                self._judge(events)
-                incidents += self._close(events["clock"][-1])
-        return incidents
+    def use(self, model: Model) -> None:
+        """Score with another model of the same method from now on."""
+        self._model = _same_method(model, self._model.method)
 
-    def finish(self) -> list[Incident]:
-        return self._close(inf)
+    def push(self, procedures: pl.DataFrame) -> pl.DataFrame:
+        """Take the next procedures, in the order they settled, and give what a `Judge` needs.
 
-    def _judge(self, events: pl.DataFrame) -> None:
+        A column `seq` is passed through. A row with `is_echo` is remembered, but not given back.
+        """
+        if len(procedures) > BATCH_ROWS:
+            return pl.concat(map(self.push, procedures.iter_slices(BATCH_ROWS)))
+        events, seq = to_events(procedures), ["seq"] if "seq" in procedures else []
+        if self._model.method == "paper":
+            events = _without_echoes(events).filter(CREATED)
+            return events.select(*_SHARED, *_DERIVED, "time", "bearer_time", *seq)
         windowed = self._windows.push(events)
-        events = self._network.find_faults(windowed.events)
-        outage_at = pl.when("in_outage").then("clock").forward_fill()
-        if self._outage_at is not None:
-            outage_at = outage_at.fill_null(self._outage_at)
-        events = events.with_columns(score_rows(self._estimator, windowed), outage_at=outage_at)
-        self._outage_at = events["outage_at"][-1]
+        score = score_rows(self._model.estimators[ESTIMATOR], windowed)
+        flagged = pl.Series("flagged", score.to_numpy() >= self._model.metadata["threshold"])
+        events = _without_echoes(windowed.events.hstack([score, flagged]))
+        own = ("score", "flagged", "began", "faulted", "aliases", "pei", *RECALLED)
+        return events[[*_SHARED, *own, *seq]].hstack(events.select(*_DERIVED, *_DERIVED_TOO))
 
-        # A victim may also re-register between its retries, so its other rows are excused too.
-        in_outage = (pl.col("clock") - pl.col("outage_at") < 60_000_000).fill_null(False)
-        victim = pl.col("faulted") | (2 * pl.col("faults") >= pl.col("repeats"))
-        events = events.with_columns(
-            flagged=pl.col("score") >= self._threshold,
-            excused=in_outage & victim | pl.col("faulted") & (pl.col("repeats") < PATIENCE),
-        )
-        accused, offenders = self._episodes.push(events)
-        for offender in offenders:
-            self._storms.admit(offender)
-        self._network.find_crowds(events.with_columns(accused=accused), offenders)
 
-    def _close(self, now: float) -> list[Incident]:
-        return [*self._storms.close(self._episodes.close(now)), *self._network.close(now)]
+def _without_echoes(events: pl.DataFrame) -> pl.DataFrame:
+    return events.filter(pl.col("is_echo").ne_missing(True)) if "is_echo" in events else events
+
+
+def _same_method(model: Model, method: str) -> Model:
+    if model.method != method:
+        raise InputError("model", f"is for the {model.method} method, and {method} is in use")
+    return model
+
+
+@snapshot.saved
+@dataclass
+class _State:
+    network: Network | PaperNetwork
+    herald: Herald
+    clock: Clock = field(default_factory=Clock)
+
+
+class Judge:
+    """The half that sees the whole network. With `closes_only` it reports finished incidents."""
+
+    def __init__(self, model: Model, *, closes_only: bool = False) -> None:
+        self._model = model
+        self._state = self._fresh_state(closes_only)
+
+    def use(self, model: Model) -> None:
+        """Go on with another model of the same method. Open incidents stay open."""
+        self._model = _same_method(model, self._model.method)
+        if isinstance(network := self._state.network, PaperNetwork):
+            network.minutes.clock = CLOCKS[model.metadata["dataset"]][0]
+
+    def push(self, scored: pl.DataFrame) -> list[Alert]:
+        """Take the next rows of all scorers, in order of `clock`. A late row counts as of now.
+
+        If the input goes back by over an hour and stays there, the judge finishes and begins anew.
+        """
+        alerts: list[Alert] = []
+        while len(scored):
+            clock = scored["clock"][:BATCH_ROWS].to_numpy().copy()
+            count = self._state.clock.steady(clock)
+            if count:
+                rows = scored[:count]
+                rows.replace_column(
+                    rows.get_column_index("clock"), pl.Series("clock", clock[:count])
+                )
+                alerts += self._step(rows, self._state.clock.now)
+            if count < len(clock):
+                alerts += self.finish()
+            scored = scored[count:]
+        return alerts
+
+    def advance(self, clock: int) -> list[Alert]:
+        """No row earlier than `clock`, in microseconds since 1970, will come."""
+        self._state.clock.now = max(self._state.clock.now, int(clock))
+        return self._step(None, self._state.clock.now)
+
+    def finish(self) -> list[Alert]:
+        """No more rows will come. Closes everything, and leaves the judge as new."""
+        alerts = self._step(None, -NEVER)
+        if isinstance(network := self._state.network, PaperNetwork):
+            report_losses("input", network.minutes.losses())
+        self._state = self._fresh_state(self._state.herald.closes_only)
+        return alerts
+
+    def save(self) -> bytes:
+        return snapshot.dump(self._state)
+
+    @classmethod
+    def restore(cls, model: Model, data: bytes) -> Self:
+        """A judge that goes on exactly as the one that was saved would have."""
+        judge, state = cls(model), snapshot.load(data, _State)
+        if type(state.network) is not type(judge._state.network):
+            raise InputError("snapshot", f"was not made with the {model.method} method")
+        judge._state = state
+        judge.use(model)
+        return judge
+
+    def _fresh_state(self, closes_only: bool) -> _State:
+        if self._model.method == "paper":
+            minutes = Minutes(CLOCKS[self._model.metadata["dataset"]][0])
+            return _State(PaperNetwork(minutes), Herald(closes_only))
+        return _State(Network(), Herald(closes_only))
+
+    def _step(self, rows: pl.DataFrame | None, now: int) -> list[Alert]:
+        network, news = self._state.network, News([], [])
+        if isinstance(network, PaperNetwork):
+            minutes, model = network.minutes, self._model
+            complete = minutes.advance(now) if rows is None else minutes.push(rows)
+            network.judge(complete, model.estimators[ESTIMATOR], model.metadata["threshold"], news)
+            network.episodes.close(now := network.now, news)
+        else:
+            if rows is not None:
+                network.push(rows, news)
+            network.close(now, news)
+        return self._state.herald.tell(news, now)

@@ -1,8 +1,13 @@
 """Procedures as the detectors see them: the same rows, with numbers to compute on."""
 
+from typing import NamedTuple
+
+import numpy as np
 import polars as pl
 
+from cellsight.kernels import Ints
 from cellsight.signalling.procedures import PROCEDURES
+from cellsight.storms.keys import Keys, to_keys
 
 SECOND = 1_000_000
 """Times are microseconds since 1970."""
@@ -28,41 +33,50 @@ _NETWORK_CAUSES = (
     r"|internal|no.?established.?pfcp|rejected\W*unspecified|\b50\d\b"
 )
 
+_kind = pl.col("procedure").cast(pl.Enum(PROCEDURES), strict=False).to_physical()
+_outcome, _session = pl.col("outcome"), pl.col("pdu_session_id")
+_about_session = _kind.is_between(ESTABLISH, RELEASE)
+_network_at_fault = pl.col("cause").str.contains(_NETWORK_CAUSES).fill_null(_about_session)
+_rejected, _timed_out = _outcome.eq_missing("reject"), _outcome.eq_missing("timeout")
+_NUMBERS = {
+    "clock": SETTLED.dt.epoch("us"),
+    "began": pl.col("time").dt.epoch("us"),
+    "kind": _kind.cast(pl.Int64),
+    "session": pl.when(_about_session, _session.is_between(1, LAST_SESSION_ID))
+    .then(_session)
+    .otherwise(0),
+    "failed": _rejected | _timed_out,
+    "faulted": _timed_out | _rejected & _network_at_fault,
+}
+_NEEDED = ("subscriber", "began", "kind")
+
 
 def to_events(procedures: pl.DataFrame) -> pl.DataFrame:
-    """Add the columns that every later stage reads.
+    """Add the columns that every later stage reads, and leave out rows that name nobody.
 
-    `key` stands for the subscriber within this process. `failed` is any attempt that did not get
-    through, and `faulted` one for which the network itself is to blame.
+    `key` stands for the subscriber. `failed` is any attempt that did not get through, and `faulted`
+    one for which the network itself is to blame.
     """
-    kind = pl.col("procedure").cast(pl.Enum(PROCEDURES), strict=False).to_physical()
-    outcome, cause, session = pl.col("outcome"), pl.col("cause"), pl.col("pdu_session_id")
-    about_session = kind.is_between(ESTABLISH, RELEASE)
-    network_at_fault = cause.str.contains(_NETWORK_CAUSES).fill_null(about_session)
-    return (
-        procedures.lazy()
-        .with_columns(
-            key=pl.when(pl.col("subscriber").is_not_null()).then(pl.col("subscriber").hash()),
-            clock=SETTLED.dt.epoch("us"),
-            began=pl.col("time").dt.epoch("us"),
-            kind=kind.cast(pl.Int64),
-            session=pl.when(about_session, session.is_between(1, LAST_SESSION_ID))
-            .then(session)
-            .otherwise(0),
-            failed=outcome.eq_missing("reject") | outcome.eq_missing("timeout"),
-            faulted=outcome.eq_missing("timeout") | outcome.eq_missing("reject") & network_at_fault,
-        )
-        .drop_nulls(["key", "began", "kind"])
-        .collect()
-    )
+    events = procedures.with_columns(**_NUMBERS)
+    if any(events[name].has_nulls() for name in _NEEDED):
+        events = events.drop_nulls(_NEEDED)
+    return events.hstack([pl.Series("key", to_keys(events["subscriber"]))])
 
 
-def find_links(events: pl.DataFrame) -> pl.DataFrame:
-    """Each earlier handle of a subscriber: the `row` that revealed it, its `key` and `clock`."""
-    return (
-        events.select("aliases", "clock", row=pl.int_range(pl.len()))
-        .drop_nulls("aliases")
-        .with_columns(pl.col("aliases").str.split(" "))
-        .explode("aliases")
-        .select("row", "clock", key=pl.col("aliases").hash())
+class Links(NamedTuple):
+    """Earlier handles of subscribers: the row that revealed each, and its key."""
+
+    rows: Ints
+    keys: Keys
+
+
+def find_links(aliases: pl.Series) -> Links:
+    if aliases.null_count() == len(aliases):
+        return Links(np.empty(0, np.int64), np.empty(0, np.uint64))
+    links = (
+        pl.DataFrame({"row": np.arange(len(aliases)), "handle": aliases})
+        .drop_nulls()
+        .with_columns(pl.col("handle").str.split(" "))
+        .explode("handle")
     )
+    return Links(links["row"].to_numpy(writable=True), to_keys(links["handle"]))

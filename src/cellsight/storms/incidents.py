@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping
 from hashlib import blake2b
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import polars as pl
 
@@ -45,6 +45,15 @@ class Incident(NamedTuple):
     last_seen: int
     summary: str
     evidence: Mapping[str, Any]
+
+
+class Alert(NamedTuple):
+    """What has just happened to an incident, and the incident as it now stands."""
+
+    event: Literal["opened", "updated", "closed"]
+    revision: int
+    """0 on opening, then seconds of event time since detection. The close has the highest."""
+    incident: Incident
 
 
 def to_table(incidents: Iterable[Incident]) -> pl.DataFrame:

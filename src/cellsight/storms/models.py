@@ -1,4 +1,4 @@
-"""Model files for storms, and the detector that each one makes."""
+"""Model files for storms, and running one over a whole input."""
 
 from collections.abc import Iterable, Iterator
 
@@ -7,15 +7,15 @@ import polars as pl
 from cellsight.learning import Model
 from cellsight.learning.shelf import Shelf
 from cellsight.storms import habits
-from cellsight.storms.detector import Detector
+from cellsight.storms.detector import ESTIMATOR, Judge, Scorer
 from cellsight.storms.examples import rebatch
 from cellsight.storms.fitting import CLASSES
 from cellsight.storms.incidents import to_table
 from cellsight.storms.paper import minutes
-from cellsight.storms.paper.detector import PaperDetector
+
+__all__ = ["ESTIMATOR", "JOB", "MODELS", "run_model"]
 
 JOB = "storms"
-ESTIMATOR = "storm"
 
 
 def _is_usable(model: Model) -> bool:
@@ -35,13 +35,8 @@ MODELS = Shelf(JOB, _is_usable)
 
 def run_model(model: Model, procedures: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     """Incidents, as they end."""
-    estimator, settings = model.estimators[ESTIMATOR], model.metadata
-    detector = (
-        PaperDetector(estimator, settings["threshold"], settings["dataset"])
-        if model.method == "paper"
-        else Detector(estimator, settings["threshold"])
-    )
+    scorer, judge = Scorer(model), Judge(model, closes_only=True)
     for batch in rebatch(procedures):
-        if incidents := detector.push(batch):
-            yield to_table(incidents)
-    yield to_table(detector.finish())
+        if alerts := judge.push(scorer.push(batch)):
+            yield to_table(alert.incident for alert in alerts)
+    yield to_table(alert.incident for alert in judge.finish())

@@ -5,58 +5,79 @@ older than the lifetime. That keeps results the same wherever batches are cut.
 """
 
 import logging
+from dataclasses import dataclass, field
 
 import numpy as np
-import polars as pl
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from cellsight.kernels import Ints, Rows, helper, kernel
+from cellsight.storms.events import Links
+from cellsight.storms.keys import Keys
+from cellsight.storms.snapshot import saved
 
 MAX_SLOTS = 1 << 21
 """Twice the million subscribers active at once that one process is sized for."""
 
-_FIRST_SLOTS = 1 << 10
+NO_SLOT = -1
+
+_FIRST_SLOTS = 1 << 8
 _VACANT = np.iinfo(np.int64).min
 
 
-class Slots:
-    def __init__(self, state: DTypeLike, lifetime_us: int, limit: int = MAX_SLOTS) -> None:
-        self.rows: Rows = np.zeros(0, state)
-        """All zeros for a key that is new."""
-        self._lifetime_us = lifetime_us
-        self._limit = limit
-        self._keys = np.zeros(0, np.int64)
-        self._seen = np.zeros(0, np.int64)
-        self._free = np.zeros(0, np.int64)
-        self._index = np.zeros(1, np.int32)
-        self._has_overflowed = False
+def _no_ints() -> Ints:
+    return np.zeros(0, np.int64)
 
-    def find(self, *frames: pl.DataFrame) -> list[Ints]:
-        """For each frame of one batch, the slot of each `key`, which was seen at `clock`."""
-        keys = np.concatenate([frame["key"].to_numpy() for frame in frames]).view(np.int64)
-        clock = np.concatenate([frame["clock"].to_numpy() for frame in frames])
+
+@saved
+@dataclass
+class Slots:
+    rows: Rows
+    """Empty to begin with. A key that is new gets a row of zeros."""
+    lifetime_us: int
+    limit: int = MAX_SLOTS
+    _keys: Ints = field(default_factory=_no_ints)
+    _seen: Ints = field(default_factory=_no_ints)
+    _free: Ints = field(default_factory=_no_ints)
+    _index: NDArray[np.int32] = field(default_factory=lambda: np.zeros(1, np.int32))
+    _has_overflowed: bool = False
+
+    def find(self, keys: Keys, clock: Ints, wanted: NDArray[np.bool_] | None = None) -> Ints:
+        """The slot of each key, seen at `clock`. A new one that is not `wanted` has `NO_SLOT`."""
+        wanted = np.ones(len(keys), np.bool_) if wanted is None else wanted
         slots = np.empty(len(keys), np.int64)
         done = 0
         while done < len(keys):
             if not len(self._free):
                 self._make_room(int(clock.min()))
-            done, used = _assign(
-                keys, clock, done, self._index, self._keys, self._seen, self._free, slots
-            )
+            table = self._index, self._keys, self._seen, self._free
+            done, used = _assign(keys.view(np.int64), clock, wanted, done, *table, slots)
             self._free = self._free[used:]
-        return np.split(slots, np.cumsum([len(frame) for frame in frames])[:-1])
+        return slots
+
+    def find_linked(
+        self, keys: Keys, clock: Ints, links: Links, wanted: NDArray[np.bool_] | None = None
+    ) -> tuple[Ints, Ints]:
+        """The slots of a batch's subscribers, and those that their earlier handles have, if any."""
+        wanted = np.ones(len(keys), np.bool_) if wanted is None else wanted.copy()
+        wanted[links.rows] = True
+        slots = self.find(
+            np.concatenate([keys, links.keys]),
+            np.concatenate([clock, clock[links.rows]]),
+            np.concatenate([wanted, np.zeros(len(links.rows), np.bool_)]),
+        )
+        return slots[: len(keys)], slots[len(keys) :]
 
     def _make_room(self, now: int) -> None:
         """Vacate or add a fifth of the rows or more, so that the sweep's cost is spread thin."""
         size = len(self.rows)
-        stale = np.flatnonzero(self._seen < now - self._lifetime_us)
+        stale = np.flatnonzero(self._seen < now - self.lifetime_us)
         wanted = max(_FIRST_SLOTS, (size - len(stale)) * 5 // 4)
-        if wanted > size >= self._limit:
+        if wanted > size >= self.limit:
             stale = np.argsort(self._seen, kind="stable")[: size // 5]
             self._warn_of_overflow()
         self.rows[stale] = 0
         self._seen[stale] = _VACANT
-        if size < (wanted := min(wanted, self._limit)):
+        if size < (wanted := min(wanted, self.limit)):
             # In place: a copy would hold the largest array of the process twice.
             self.rows.resize(wanted, refcheck=False)
             self._keys = np.pad(self._keys, (0, wanted - size))
@@ -71,7 +92,7 @@ class Slots:
             logging.getLogger(__name__).warning(
                 "more than %s identities are active at once: the longest silent are forgotten "
                 "early, so slow loops may be missed",
-                f"{self._limit:,}",
+                f"{self.limit:,}",
             )
 
 
@@ -95,6 +116,7 @@ def _reindex(index: NDArray[np.int32], owners: Ints, occupied: Ints) -> None:
 def _assign(
     keys: Ints,
     clock: Ints,
+    wanted: NDArray[np.bool_],
     start: int,
     index: NDArray[np.int32],
     owners: Ints,
@@ -107,11 +129,14 @@ def _assign(
     for row in range(start, len(keys)):
         at = _probe(index, owners, keys[row])
         if not index[at]:
+            if not wanted[row]:
+                slots[row] = NO_SLOT
+                continue
             if used == len(free):
                 return row, used
             owners[free[used]] = keys[row]
             index[at] = free[used] + 1
             used += 1
         slots[row] = index[at] - 1
-        seen[slots[row]] = clock[row]
+        seen[slots[row]] = max(seen[slots[row]], clock[row])
     return len(keys), used

@@ -25,26 +25,31 @@ from cellsight.storms.habits import (
     age_ms,
     describe,
 )
-from cellsight.storms.slots import Slots
+from cellsight.storms.slots import NO_SLOT, Slots
 
 DEPTH = 64
-"""Procedures remembered of one subscriber: eight reboots with three sessions, in 520 bytes."""
+"""Procedures remembered of one subscriber: eight reboots with three sessions, in 272 bytes."""
 
 LATENESS_S = 120
 """A row may settle this long after it began and still find all of its history."""
 
-_SUBSCRIBER = np.dtype([("filled", "i8"), ("newest_first", "i8", DEPTH)])
+MEMORY_S = HORIZON_S + LATENESS_S
+"""Nothing that began this long before a row settled has any bearing on it."""
+
+# The entries are cut to their low halves, which tell 70 minutes apart either side of `newest`.
+_SUBSCRIBER = np.dtype([("filled", "i8"), ("newest", "i8"), ("newest_first", "i4", DEPTH)])
 _RECALL = np.dtype(
     [
-        ("repeats", "i4"),
-        ("faults", "i4"),  # earlier attempts of any kind that the network failed
+        ("repeats", "i1"),
+        ("faults", "i1"),  # earlier attempts of any kind that the network failed
         ("since_repeat_ms", "i4"),
         ("since_attach_ms", "i4"),  # to the last registration or establishment
-        ("run_length", "i4"),  # this row and its repeats, back to the first long pause
+        ("run_length", "i1"),  # this row and its repeats, back to the first long pause
         ("run_ms", "i4"),
-        ("run_failures", "i4"),  # before this row
+        ("run_failures", "i1"),  # before this row
     ]
 )
+RECALLED = _RECALL.names or ()
 
 
 class Windowed(NamedTuple):
@@ -61,11 +66,12 @@ class Windowed(NamedTuple):
 
 class Windows:
     def __init__(self) -> None:
-        self._subscribers = Slots(_SUBSCRIBER, (HORIZON_S + LATENESS_S) * SECOND)
+        self._subscribers = Slots(np.zeros(0, _SUBSCRIBER), MEMORY_S * SECOND)
 
     def push(self, events: pl.DataFrame) -> Windowed:
-        links = find_links(events)
-        slots, link_slots = self._subscribers.find(events, links)
+        clock, links = events["clock"].to_numpy(), find_links(events["aliases"])
+        slots, link_slots = self._subscribers.find_linked(events["key"].to_numpy(), clock, links)
+        late_ms = clock // 1000 - events["began"].to_numpy() // 1000
         recalled = np.empty(len(events), _RECALL)
         suspects = np.empty(len(events), np.int64)
         features = np.empty((len(events), len(FEATURES)), np.float32)
@@ -73,14 +79,16 @@ class Windows:
             self._subscribers.rows,
             slots,
             events.select(ENTRY).to_series().to_numpy(writable=True),
-            links["row"].to_numpy(writable=True),
+            np.minimum(HORIZON_S * 1000, MEMORY_S * 1000 - late_ms),
+            links.rows,
             link_slots,
             np.empty((3, DEPTH), np.int64),
             recalled,
             suspects,
             features,
         )
-        return Windowed(events.hstack(pl.DataFrame(recalled)), suspects[:count], features[:count])
+        columns = [pl.Series(name, recalled[name].copy()) for name in RECALLED]
+        return Windowed(events.hstack(columns), suspects[:count], features[:count])
 
 
 @kernel
@@ -88,6 +96,7 @@ def _slide(
     subscribers: Rows,
     slots: Ints,
     entries: Ints,
+    horizons_ms: Ints,
     link_rows: Ints,
     link_slots: Ints,
     scratch: Ints,
@@ -100,12 +109,14 @@ def _slide(
     for row in range(len(slots)):
         subscriber = subscribers[slots[row]]
         while link < len(link_rows) and link_rows[link] == row:
-            if link_slots[link] != slots[row]:
+            if link_slots[link] not in (NO_SLOT, slots[row]):
                 _absorb(subscriber, subscribers[link_slots[link]])
             link += 1
         at = _remember(subscriber, entries[row])
         history = subscriber.newest_first[at : subscriber.filled]
-        known, repeated, same_kind = _recall(entries[row], history, past, repeats, recalled[row])
+        known, repeated, same_kind = _recall(
+            entries[row], history, horizons_ms[row], past, repeats, recalled[row]
+        )
         # Anything less than three of a kind, or a prompt repeat, cannot be called a loop.
         repeating = same_kind >= 3 or recalled[row].since_repeat_ms <= 10_000
         # A handover is the network's decision, never the subscriber's.
@@ -117,15 +128,24 @@ def _slide(
 
 
 @helper
+def _whole(half: int, near: int) -> int:
+    """The entry with this low half that lies nearest to another."""
+    return near + ((half - near) << 32 >> 32)
+
+
+@helper
 def _remember(subscriber: Row, entry: int) -> int:
     """Insert `entry` by time, and give the place of the first one before it."""
     history = subscriber.newest_first
-    filled = subscriber.filled
-    while filled and age_ms(entry, history[filled - 1]) > (HORIZON_S + LATENESS_S) * 1000:
+    # So far from the rest, it follows a silence or a change of the clock.
+    filled = subscriber.filled if abs(age_ms(entry, subscriber.newest)) <= MEMORY_S * 1000 else 0
+    while filled and age_ms(entry, _whole(history[filled - 1], entry)) > MEMORY_S * 1000:
         filled -= 1
     at = 0
-    while at < filled and age_ms(entry, history[at]) < 0:
+    while at < filled and age_ms(entry, _whole(history[at], entry)) < 0:
         at += 1
+    if at == 0:
+        subscriber.newest = entry
     if at == DEPTH:
         return DEPTH
     subscriber.filled = min(filled + 1, DEPTH)
@@ -138,22 +158,30 @@ def _remember(subscriber: Row, entry: int) -> int:
 @helper
 def _absorb(subscriber: Row, alias: Row) -> None:
     for place in range(alias.filled - 1, -1, -1):
-        _remember(subscriber, alias.newest_first[place])
+        entry = _whole(alias.newest_first[place], alias.newest)
+        if not subscriber.filled or age_ms(subscriber.newest, entry) <= MEMORY_S * 1000:
+            _remember(subscriber, entry)
     alias.filled = 0
 
 
 @helper
 def _recall(
-    entry: int, history: Ints, past: Ints, repeats: Ints, recalled: Row
+    entry: int,
+    history: NDArray[np.int32],
+    horizon_ms: int,
+    past: Ints,
+    repeats: Ints,
+    recalled: Row,
 ) -> tuple[int, int, int]:
     """Copy `entry` and what bears on it to `past`, and its repeats to `repeats`. Count them."""
     past[0] = repeats[0] = entry
     known = repeated = same_kind = 1
     faults = 0
     since_attach = NEVER_MS
-    for earlier in history:
+    for half in history:
+        earlier = _whole(half, entry)
         age = age_ms(entry, earlier)
-        if age > HORIZON_S * 1000:
+        if age > horizon_ms:
             break
         kind = (earlier & KIND) >> KIND_SHIFT
         if kind in (REGISTRATION, ESTABLISH):

@@ -1,8 +1,11 @@
 """The paper's 15 statistical and entropy features, for each subscriber in each clock minute."""
 
+from dataclasses import dataclass, field
+
 import polars as pl
 
 from cellsight.storms.events import ESTABLISH, SECOND
+from cellsight.storms.snapshot import saved
 from cellsight.storms.windows import LATENESS_S
 
 MINUTE = 60 * SECOND
@@ -18,10 +21,17 @@ FEATURES = (
 CLOCKS = {"xdr": ("time",), "bearer": ("bearer_time",), "total": ("time", "bearer_time")}
 """For each data set, the times that its rows are grouped by."""
 
+CREATED = (pl.col("kind") == ESTABLISH) & ~pl.col("failed")
+"""The only procedures that the paper's method sees."""
+
+_ALLOWANCE = MINUTE + LATENESS_S * SECOND
+_MOST_PARTS = 64
+"""Small batches are joined beyond this, since each costs time in a snapshot."""
+
 
 def to_records(events: pl.DataFrame, clock: str) -> pl.DataFrame:
     """The sessions that were created, with `began` and `minute` by the column `clock`."""
-    created = events.filter(pl.col("kind") == ESTABLISH, ~pl.col("failed")).drop_nulls(clock)
+    created = events.filter(CREATED).drop_nulls(clock)
     began = pl.col(clock).dt.epoch("us")
     return created.with_columns(began=began, minute=began // MINUTE * MINUTE)
 
@@ -87,35 +97,41 @@ def _surprise(share: pl.Expr) -> pl.Expr:
     return (share * share.log()).abs()
 
 
+@saved
+@dataclass
 class Minutes:
     """Holds records back until their minute is complete."""
 
-    def __init__(self, clock: str) -> None:
-        self._clock = clock
-        self._waiting: list[pl.DataFrame] = []
-        self._complete_before: int | None = None
-        self.late = 0
-        """Records that settled too long after their minute to be part of it."""
+    clock: str
+    complete_before: int = -(1 << 62)
+    late: int = 0
+    """Records that settled too long after their minute to be part of it."""
+    _waiting: list[pl.DataFrame] = field(default_factory=list)
 
     def push(self, events: pl.DataFrame) -> pl.DataFrame | None:
         """The records of the minutes that these rows complete, if any."""
-        allowance = MINUTE + LATENESS_S * SECOND
-        records = to_records(events, self._clock)
-        self._waiting.append(records.filter(pl.col("clock") < pl.col("minute") + allowance))
+        records, minute = to_records(events, self.clock), pl.col("minute")
+        in_time = (pl.col("clock") < minute + _ALLOWANCE) & (minute >= self.complete_before)
+        self._waiting.append(records.filter(in_time))
         self.late += len(records) - len(self._waiting[-1])
-        if events.is_empty():
+        if len(self._waiting) > _MOST_PARTS:
+            self._waiting = [self.finish().rechunk()]
+        return self.advance(events["clock"][-1]) if len(events) else None
+
+    def advance(self, now: int) -> pl.DataFrame | None:
+        before = (now - _ALLOWANCE) // MINUTE * MINUTE + MINUTE
+        if before <= self.complete_before:
             return None
-        before = (events["clock"][-1] - allowance) // MINUTE * MINUTE + MINUTE
-        if before == self._complete_before:
+        self.complete_before = before
+        if not self._waiting:
             return None
-        self._complete_before = before
         waiting = self.finish()
         self._waiting = [waiting.filter(pl.col("minute") >= before)]
         return waiting.filter(pl.col("minute") < before)
 
     def finish(self) -> pl.DataFrame:
         waiting, self._waiting = self._waiting, []
-        return pl.concat(waiting, how="diagonal")
+        return pl.concat(waiting, how="diagonal") if waiting else pl.DataFrame()
 
     def losses(self) -> dict[str, int]:
         return {f"sessions recorded over {LATENESS_S} s after their minute": self.late}

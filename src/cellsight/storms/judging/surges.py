@@ -4,16 +4,19 @@ Each scope keeps a count that fades within `fade_s`, and a memory of what has fa
 which stands still during a surge. The verdict is given row by row, from earlier rows alone.
 """
 
+from dataclasses import dataclass, field
 from math import exp, inf, sqrt
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from cellsight.kernels import Ints, Rows, kernel
 from cellsight.storms.events import SECOND
+from cellsight.storms.judging.batch import Mask
+from cellsight.storms.keys import Keys
 from cellsight.storms.slots import Slots
+from cellsight.storms.snapshot import saved
 
 MEMORY_S = 1200.0
 """How fast the usual rate is forgotten: it must follow the morning's rise."""
@@ -22,6 +25,7 @@ LONGEST_SURGE_S = 6 * 3600
 """After this long, the new level is the usual one."""
 
 _DEVIATIONS = 5.0
+_FORGOTTEN_US = int(8 * MEMORY_S) * SECOND
 
 _SCOPE = np.dtype(
     [
@@ -51,30 +55,24 @@ class Rule(NamedTuple):
     share: float = inf
 
 
+@saved
+@dataclass
 class Surges:
-    def __init__(self, rule: Rule) -> None:
-        self._rule = rule
-        self._scopes = Slots(_SCOPE, int(8 * MEMORY_S) * SECOND)
+    _scopes: Slots = field(default_factory=lambda: Slots(np.zeros(0, _SCOPE), _FORGOTTEN_US))
 
-    def push(self, rows: pl.DataFrame) -> pl.Series:
-        """For rows that are part of a surge, the usual number a second; for the rest, null.
+    def push(
+        self, rule: Rule, scopes: Keys, clock: Ints, watched_since: Ints, counts: Mask, others: Mask
+    ) -> NDArray[np.float64]:
+        """For rows that are part of a surge, the usual number a second; for the rest, NaN.
 
-        Each row has its scope's `key`, a `clock`, the time since which the input has run unbroken
-        (`watched_since`) and `counts`: true, false for a row that is only weighed against, or null.
+        The input has run unbroken since `watched_since`. A row `counts`, or is one of the `others`
+        that those are weighed against, or neither.
         """
-        usual = np.full(len(rows), np.nan)
-        if len(rows):
-            (slots,) = self._scopes.find(rows)
-            _watch(
-                self._scopes.rows,
-                slots,
-                rows["clock"].to_numpy(writable=True),
-                rows["watched_since"].to_numpy(writable=True),
-                rows["counts"].cast(pl.Int8).fill_null(-1).to_numpy(writable=True),
-                *map(float, self._rule),
-                usual,
-            )
-        return pl.Series(usual, nan_to_null=True)
+        slots, usual = self._scopes.find(scopes, clock), np.full(len(scopes), np.nan)
+        fade_s, floor, ratio, warm_s, share = map(float, rule)
+        rows = slots, clock, watched_since, counts, others
+        _watch(self._scopes.rows, *rows, fade_s, floor, ratio, warm_s, share, usual)
+        return usual
 
 
 @kernel
@@ -83,7 +81,8 @@ def _watch(
     slots: Ints,
     clock: Ints,
     watched_since: Ints,
-    counts: NDArray[np.int8],
+    counts: Mask,
+    others: Mask,
     fade_s: float,
     floor: float,
     ratio: float,
@@ -93,7 +92,7 @@ def _watch(
 ) -> None:
     for row in range(len(slots)):
         scope, now = scopes[slots[row]], clock[row]
-        start = max(watched_since[row], now - int(8 * MEMORY_S) * SECOND)
+        start = max(watched_since[row], now - _FORGOTTEN_US)
         overdue = scope.surge_since and now - scope.surge_since > LONGEST_SURGE_S * SECOND
         if scope.watched_since != watched_since[row] or scope.updated < start or overdue:
             scope.watched_since, scope.updated = watched_since[row], now if overdue else start
@@ -108,8 +107,8 @@ def _watch(
             scope.past = scope.past * remembered + scope.recent * (1 - kept)
             scope.past_s = scope.past_s * remembered + scope.recent_s + passed_s - recent_s
         scope.updated, scope.recent_s = now, recent_s
-        scope.recent = scope.recent * kept + (counts[row] == 1)
-        scope.recent_others = scope.recent_others * kept + (counts[row] == 0)
+        scope.recent = scope.recent * kept + counts[row]
+        scope.recent_others = scope.recent_others * kept + others[row]
 
         rate = scope.past / scope.past_s if scope.past_s >= warm_s else 0.0
         expected = rate * recent_s
