@@ -111,7 +111,9 @@ class Watch:
         """A crowd of what led up to the alarm in the last row, from where it left the usual."""
         signal, alarm = SIGNALS[self.name], rows.row(-1, named=True)
         scope, usual = next(x for x in zip(signal.scopes, rates, strict=True) if not np.isnan(x[1]))
-        lead = self._recent([*self._look_back, rows[:-1]], alarm["clock"])
+        since = max(alarm["clock"] - self._look_back_us, self._judged_until)
+        lead = pl.concat([*self._look_back, rows[:-1]]).tail(MAX_LOOK_BACK)
+        lead = lead.filter(pl.col("clock") > since)
         if scope:
             lead = lead.filter(pl.col(scope).eq_missing(alarm[scope]))
         # Page's cumulative sum, against a rate half-way between the usual and the alarming one.
@@ -130,17 +132,20 @@ class Watch:
         return self._crowd
 
     def _remember(self, rows: pl.DataFrame) -> None:
-        parts = self._look_back
+        parts, now = self._look_back, rows["clock"][-1]
         parts.append(rows)
-        if len(parts) > _MOST_PARTS or sum(map(len, parts[1:])) > MAX_LOOK_BACK // 16:
+        while parts[0]["clock"][-1] <= now - self._look_back_us:
+            del parts[0]
+        if len(parts) > _MOST_PARTS or sum(map(len, parts)) > 2 * MAX_LOOK_BACK:
             # Through Arrow's oldest layout, or its strings would keep every batch's buffers alive.
-            recent = self._recent(parts, rows["clock"][-1])
+            recent = pl.concat(parts).tail(MAX_LOOK_BACK)
+            recent = recent.filter(pl.col("clock") > now - self._look_back_us)
             copy = recent.write_ipc(None, compat_level=pl.CompatLevel.oldest())
             self._look_back = [pl.read_ipc(copy.getvalue())]
 
-    def _recent(self, parts: list[pl.DataFrame], now: int) -> pl.DataFrame:
-        since = max(now - int(3 * SIGNALS[self.name].rule.fade_s * SECOND), self._judged_until)
-        return pl.concat(parts).filter(pl.col("clock") > since).tail(MAX_LOOK_BACK)
+    @property
+    def _look_back_us(self) -> int:
+        return int(3 * SIGNALS[self.name].rule.fade_s * SECOND)
 
 
 def _scope_keys(batch: Batch, scope: str | None, rows: Ints) -> Keys:
