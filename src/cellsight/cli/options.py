@@ -33,6 +33,14 @@ Labels = Annotated[
 ]
 Seed = Annotated[int, Option(help="The same seed gives the same result.")]
 
+Data = Annotated[
+    Path | None, Option(metavar="DIR", help="The data folder, where what is found is kept.")
+]
+Config = Annotated[
+    Path | None,
+    Option("--config", "-c", metavar="FILE.toml", envvar="CELLSIGHT_CONFIG", help="Settings."),
+]
+
 Timezone = Annotated[
     str | None, Option(metavar="ZONE", help="Of times that name none, such as Europe/Paris. [UTC]")
 ]

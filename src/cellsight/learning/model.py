@@ -67,8 +67,8 @@ class Model:
                 archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], job: str) -> Self:
-        """Read and check a model for `job`. Anything wrong with the file is an InputError."""
+    def load(cls, path: str | os.PathLike[str], job: str | None = None) -> Self:
+        """Read and check a model, for `job` if given. Anything wrong is an InputError."""
         try:
             archive = zipfile.ZipFile(path)
         except OSError as error:
@@ -92,7 +92,7 @@ class Model:
         return model
 
 
-def _read_description(archive: zipfile.ZipFile, path: object, job: str) -> dict[str, Any]:
+def _read_description(archive: zipfile.ZipFile, path: object, job: str | None) -> dict[str, Any]:
     members = archive.infolist()
     if sum(member.file_size for member in members) > MAX_BYTES:
         raise InputError(path, f"unpacks to more than a model's limit of {MAX_BYTES >> 20} MiB")
@@ -103,7 +103,7 @@ def _read_description(archive: zipfile.ZipFile, path: object, job: str) -> dict[
         raise InputError(path, "is not a cellsight model")
     if (version := description["format_version"]) != FORMAT_VERSION:
         raise InputError(path, f"has model format {version}; this release reads {FORMAT_VERSION}")
-    if description["job"] != job:
+    if job not in (None, description["job"]):
         raise InputError(path, f"is a model for {description['job']}, not for {job}")
     return description
 

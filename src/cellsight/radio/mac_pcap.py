@@ -41,6 +41,13 @@ _FIXED_BYTES[UL, [0, 35, 36, 44, 48, 49, 52]] = 8, 6, 8, 2, 4, 1, 6
 _FIXED_BYTES[UL, [53, 55, 57, 58, 59, 61]] = 2, 0, 2, 2, 1, 1
 
 
+def is_mac_nr(batch: Batch) -> bool:
+    """Whether a capture that starts with these packets is a base station's, and not a core's."""
+    first = Batch(batch.data, batch.rows[:16])
+    is_tagged = any(b"mac-nr" in packet[:_MAX_HEADER_BYTES] for packet in first.payloads())
+    return is_tagged or _FRAMED_LINK in first.rows["link"]
+
+
 def read_pdus(batch: Batch, losses: Counter[str]) -> pl.DataFrame:
     rows = np.empty(len(batch.rows), ROW)
     count, partly_read = _walk(batch.data, batch.rows, BLANK, rows)

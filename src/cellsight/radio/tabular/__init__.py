@@ -21,6 +21,10 @@ _LAYOUTS = {
 FORMATS = tuple(_LAYOUTS)
 
 
+def is_radio_table(table: Table) -> bool:
+    return any(table.fits(layout.columns) for layout in _LAYOUTS.values())
+
+
 def read_radio_table(
     source: Source, format: str | None = None, options: TableOptions | None = None
 ) -> Iterator[pl.DataFrame]:
