@@ -50,6 +50,24 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, stder
 
 
 @contextmanager
+def working(description: str) -> Iterator[None]:
+    """A moving bar and the time so far, for work whose length is not known."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TimeElapsedColumn
+
+    console = Console(stderr=True)
+    with Progress(
+        *(description, BarColumn(), TimeElapsedColumn()),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        disable=not console.is_terminal,
+    ) as progress:
+        progress.add_task(description, total=None)
+        yield
+
+
+@contextmanager
 def reading(inputs: Iterable[str]) -> Iterator[list[Source]]:
     """The sources behind `inputs`, under a progress bar that follows them."""
     from rich.console import Console, RenderableType
