@@ -84,13 +84,14 @@ class Source:
             except OSError as error:
                 raise InputError(self.name, (error.strerror or "cannot be read").lower()) from None
             self._raw = raw
-            stream = cast(BufferedIOBase, stack.enter_context(xopen(raw, "rb", threads=0)))
+            opened = stack.enter_context(xopen(raw, "rb", threads=0))
+            stream, is_plain = cast(BufferedIOBase, opened), opened is raw
             try:
-                while piece := stream.read1(size if stream is raw else _DECOMPRESSED_BYTES):
+                while piece := stream.read1(size if is_plain else _DECOMPRESSED_BYTES):
                     yield piece
             except Exception:
                 # Each codec that xopen may pick has an error class of its own.
-                if stream is raw:
+                if is_plain:
                     raise
                 self.losses["compressed streams that were cut or damaged"] += 1
 

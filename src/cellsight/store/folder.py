@@ -1,0 +1,91 @@
+"""The parts of a data folder as one object, with what is too small for a file of its own."""
+
+import json
+import os
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+import polars as pl
+
+from cellsight.store.database import Database
+from cellsight.store.incidents import Incidents
+from cellsight.store.models import Models
+from cellsight.store.procedures import Procedures
+
+MAX_DEAD_LETTERS = 10_000
+MAX_LETTER_BYTES = 4096
+"""Enough to see what is wrong with a source, which may send nothing but nonsense for days."""
+
+TIMELINE_SCHEMA = pl.Schema(
+    {
+        "second": pl.Int64(),
+        "source": pl.String(),
+        "cell": pl.Int64(),
+        "ue": pl.String(),
+        "slice": pl.String(),
+        "records": pl.Int64(),
+        "confidence": pl.Float64(),
+        "prbs": pl.Int64(),
+        "bytes": pl.Int64(),
+    }
+)
+
+_EXPIRING = ("incidents", "alerts", "parts", "timeline", "sources", "dead_letters")
+
+
+class Store:
+    def __init__(self, folder: str | os.PathLike[str], *, create: bool = False) -> None:
+        self.database = Database(Path(folder), create=create)
+        self.incidents = Incidents(self.database)
+        self.procedures = Procedures(self.database)
+        self.models = Models(self.database)
+
+    def extend_timeline(self, seconds: pl.DataFrame) -> None:
+        """Of two accounts of one second, the fuller stands, so that a replay changes nothing."""
+        rows = seconds.select(*TIMELINE_SCHEMA, stored_at=time.time()).iter_rows()
+        with self.database.writing() as db:
+            db.executemany(
+                "INSERT INTO timeline VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE "
+                "SET (records, confidence, prbs, bytes) = "
+                "(excluded.records, excluded.confidence, excluded.prbs, excluded.bytes) "
+                "WHERE excluded.records > records",
+                rows,
+            )
+
+    def timeline(self) -> pl.DataFrame:
+        """What each UE sent in each second, by class."""
+        rows = self.database.query(f"SELECT {', '.join(TIMELINE_SCHEMA)} FROM timeline")
+        return pl.DataFrame(list(map(tuple, rows)), TIMELINE_SCHEMA, orient="row").with_columns(
+            pl.col("second").cast(pl.Datetime("us", "UTC")),
+            pl.col("cell").replace(-1, None),
+            pl.col("ue").replace("", None),
+        )
+
+    def report_source(
+        self, name: str, state: str, records: int, latest: int | None, losses: Mapping[str, int]
+    ) -> None:
+        values = (name, state, records, latest, json.dumps(losses), time.time())
+        with self.database.writing() as db:
+            db.execute("REPLACE INTO sources VALUES (?, ?, ?, ?, ?, ?)", values)
+
+    def keep_dead_letter(self, source: str, place: str, reason: str, content: bytes | None) -> None:
+        values = (source, place, reason, content and content[:MAX_LETTER_BYTES], time.time())
+        with self.database.writing() as db:
+            db.execute("REPLACE INTO dead_letters VALUES (?, ?, ?, ?, ?)", values)
+            db.execute(
+                "DELETE FROM dead_letters WHERE rowid <= last_insert_rowid() - ?",
+                (MAX_DEAD_LETTERS,),
+            )
+
+    def expire(self, retention_s: float) -> None:
+        """Delete what was stored longer ago than that."""
+        before = time.time() - retention_s
+        files = [p.file for p in self.procedures.parts() if p.file and p.stored_at < before]
+        with self.database.writing() as db:
+            for table in _EXPIRING:
+                db.execute(f"DELETE FROM {table} WHERE stored_at < ?", (before,))
+        with self.database.explaining():
+            for file in files:
+                (self.database.folder / file).unlink(missing_ok=True)
+            self.procedures.remove_unlisted_files()
