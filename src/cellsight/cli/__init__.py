@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from cellsight.cli import slices, storms
+from cellsight.cli import live, slices, storms
 from cellsight.cli.demo import demo
 from cellsight.cli.inspect import inspect
 from cellsight.cli.screen import complain, show_log
@@ -23,6 +23,9 @@ app.add_typer(storms.app, name="storms")
 app.add_typer(slices.app, name="slices")
 app.command()(demo)
 app.command()(inspect)
+app.command()(live.watch)
+app.command()(live.collect)
+app.add_typer(live.models, name="models")
 
 
 def main() -> None:

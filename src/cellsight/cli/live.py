@@ -1,0 +1,171 @@
+"""The `cellsight watch`, `collect` and `models` commands."""
+
+from __future__ import annotations
+
+import signal
+import sys
+from pathlib import Path
+from threading import Event
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from cellsight.cli import options
+from cellsight.cli.screen import complain, show_table
+
+if TYPE_CHECKING:
+    from cellsight.settings import Settings
+
+models = typer.Typer(help="Change the models of a running `watch`.", no_args_is_help=True)
+
+Sources = Annotated[
+    list[str] | None,
+    Argument(
+        metavar="SOURCE...",
+        help="Files, folders, network interfaces, - for standard input, srsran+ws://HOST:PORT "
+        "or amarisoft+ws://HOST:PORT.",
+    ),
+]
+ExitAtEnd = Annotated[
+    bool, Option("--exit-at-end", help="Read what is there and stop, in place of waiting for more.")
+]
+Speed = Annotated[float | None, Option(help="Replay at this multiple of real time. [at once]")]
+Folder = Annotated[Path, Option("--data", metavar="DIR", help="The data folder.")]
+Job = Annotated[str, Argument(metavar="storms|slices")]
+
+
+def watch(
+    sources: Sources = None,
+    data: options.Data = None,
+    alerts: Annotated[
+        Path | None, Option(metavar="FILE.jsonl", help="Append each alert here, once.")
+    ] = None,
+    verdicts: Annotated[
+        Path | None, Option(metavar="FILE.jsonl", help="Append each radio record's verdict here.")
+    ] = None,
+    exit_at_end: ExitAtEnd = False,
+    speed: Speed = None,
+    model: Annotated[
+        list[Path] | None, Option(help="A model file from `train`; one for each job.")
+    ] = None,
+    method: options.Method = None,
+    config: options.Config = None,
+    timezone: options.Timezone = None,
+    dates: options.Dates = None,
+    columns: options.Columns = None,
+) -> None:
+    """Follow sources day and night, or be a worker on kafka://HOST:PORT/TOPIC.
+
+    Example: cellsight watch eth1 /tmp/gnb.log --data data --alerts alerts.jsonl
+    """
+    stop = _stop_on_signals()
+    from cellsight.live.verbs import run_watch
+
+    given = {"data": data, "alerts": alerts, "verdicts": verdicts, "method": method, "speed": speed}
+    how = options.how_to_read(None, timezone, dates, columns)
+    run_watch(
+        _start(config, sources=sources, models=model, exit_at_end=exit_at_end, **given, **how), stop
+    )
+
+
+def collect(
+    to: Annotated[str, Option(metavar="kafka://HOST:PORT/TOPIC", help="Where the records go.")],
+    sources: Sources = None,
+    data: options.Data = None,
+    exit_at_end: ExitAtEnd = False,
+    speed: Speed = None,
+    config: options.Config = None,
+    timezone: options.Timezone = None,
+    dates: options.Dates = None,
+    columns: options.Columns = None,
+) -> None:
+    """Decode at the tap, and send the records to Kafka for workers to watch.
+
+    Example: cellsight collect eth1 --to kafka://broker:9092/cellsight
+    """
+    stop = _stop_on_signals()
+    from cellsight.live.verbs import run_collector
+
+    how = options.how_to_read(None, timezone, dates, columns)
+    settings = _start(
+        config, sources=sources, data=data, exit_at_end=exit_at_end, speed=speed, **how
+    )
+    run_collector(settings, to, stop)
+
+
+@models.command()
+def add(
+    model: Annotated[Path, Argument(help="A model file from `train`.")],
+    data: Folder,
+    force: Annotated[bool, Option("--force", help="Skip the trial on stored data.")] = False,
+) -> None:
+    """Check a model and put it in force. A running `watch` takes it up within a second.
+
+    Example: cellsight models add storms.model --data data
+    """
+    from cellsight.live.models import check_on_stored, load
+    from cellsight.store import Store
+
+    store, loaded = Store(data), load(model)
+    if outcome := None if force else check_on_stored(loaded, store):
+        complain(f"It {outcome}.")
+    print(store.models.add(loaded))
+
+
+@models.command("list")
+def list_models(data: Folder) -> None:
+    """Show the models that a data folder has been given.
+
+    Example: cellsight models list --data data
+    """
+    from cellsight.store import Store
+
+    kept, rows = Store(data).models, []
+    for job in "storms", "slices":
+        for path in None, *kept.history(job):
+            state = "rolled back" if path and path.suffix != ".model" else ""
+            rows.append(
+                (job, path or "bundled", "in force" if path == kept.in_force(job) else state)
+            )
+    show_table(("Job", "Model", "State"), rows, stderr=False)
+
+
+@models.command()
+def rollback(job: Job, data: Folder) -> None:
+    """Go back to the model that was in force before.
+
+    Example: cellsight models rollback storms --data data
+    """
+    from cellsight.store import Store
+
+    if job not in ("storms", "slices"):
+        raise typer.BadParameter("must be storms or slices", param_hint="JOB")
+    kept = Store(data).models
+    kept.roll_back(job)
+    print(kept.in_force(job) or "bundled")
+
+
+def _start(config: Path | None, **given: Any) -> Settings:
+    from cellsight.live.monitoring import log_as_json
+    from cellsight.settings import load_settings
+
+    settings = load_settings(
+        config, **{name: it for name, it in given.items() if it or name == "speed"}
+    )
+    if (settings.log or ("text" if sys.stderr.isatty() else "json")) == "json":
+        log_as_json()
+    return settings
+
+
+def _stop_on_signals() -> Event:
+    """The first SIGTERM or Ctrl-C drains. A second one ends the process at once."""
+    stop = Event()
+
+    def drain(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        stop.set()
+
+    for number in signal.SIGTERM, signal.SIGINT:
+        signal.signal(number, drain)
+    return stop

@@ -1,0 +1,1 @@
+"""`watch` across machines: collectors, Kafka, workers and Redis. See docs/cluster.md."""

@@ -1,0 +1,163 @@
+"""Redis: the view that the workers share. All of it can be made again from Kafka.
+
+For each partition it holds a flag, "processed up to", and the scored rows that the judge's last
+checkpoint does not yet cover. Every write is idempotent, since redis-py repeats one that times out.
+"""
+
+import logging
+from collections.abc import Callable, Mapping
+from threading import Event
+from typing import Any, Literal, NamedTuple, Self, TypeVar
+
+import polars as pl
+import redis
+
+from cellsight.errors import InputError
+from cellsight.live.cluster.kafka import StoppedError
+from cellsight.live.ordering import BEGINNING
+from cellsight.settings import Cluster
+from cellsight.tables.writing import to_json_lines
+
+_ENTRIES_AT_ONCE = 16
+
+# Numbers are compared as text of one width: Lua's own have only 53 bits.
+_POST = """
+local flags, rows = KEYS[1], KEYS[2]
+local partition, since, through, rest, last, content = unpack(ARGV)
+local known = string.sub(redis.call('HGET', flags, partition) or '', 1, 20)
+if known < since then return 0 end
+if content ~= '' and known < last then redis.call('XADD', rows, last .. '-1', 'rows', content) end
+redis.call('HSET', flags, partition, (known > through and known or through) .. rest)
+return 1
+"""
+
+_log = logging.getLogger(__name__)
+_Result = TypeVar("_Result")
+
+State = Literal["flowing", "resting", "ended"]
+
+
+class Flag(NamedTuple):
+    through: int = BEGINNING
+    """The partition's rows up to this `seq` have been posted."""
+    promised: int = BEGINNING
+    """The furthest that a collector has said it has come."""
+    state: State = "flowing"
+
+    @classmethod
+    def parse(cls, text: Any) -> Self:
+        through, promised, state = text.decode().split()
+        return cls(int(through), int(promised), state)
+
+
+class Posted(NamedTuple):
+    flag: Flag
+    rows: list[pl.DataFrame]
+    is_all: bool
+    """Whether `rows` go as far as the flag."""
+
+
+class Board:
+    def __init__(self, cluster: Cluster, prefix: str, stop: Event) -> None:
+        self._prefix, self._stop = prefix, stop
+        options = {"socket_timeout": 15, "socket_connect_timeout": 5, **cluster.redis_options}
+        try:
+            self._redis: Any = redis.Redis.from_url(cluster.redis.get_secret_value(), **options)
+            self._redis.ping()
+        except (redis.RedisError, ValueError, TypeError) as error:
+            raise InputError("Redis", f"cannot be used: {error}") from None
+        self._post = self._redis.register_script(_POST)
+
+    def post(self, partition: int, since: int | None, flag: Flag, scored: pl.DataFrame) -> bool:
+        """Add what follows `since`. False if Redis has lost what came before it."""
+        content = scored.write_ipc(None, compression="lz4").getvalue() if len(scored) else b""
+        arguments: list[int | str | bytes] = [
+            partition,
+            "" if since is None else f"{since:020}",
+            f"{flag.through:020}",
+            f" {flag.promised} {flag.state}",
+            f"{scored['seq'][-1] if len(scored) else BEGINNING:020}",
+            content,
+        ]
+        keys = [self._key("flags"), self._key(f"rows:{partition}")]
+        return bool(self._insist(lambda: self._post(keys, arguments)))
+
+    def read(self, after: Mapping[int, int]) -> tuple[dict[int, Posted], dict[int, int]]:
+        """What some partitions have posted after a `seq`, and `kept`, at one instant."""
+
+        def ask(commands: Any) -> None:
+            commands.hgetall(self._key("flags")).hgetall(self._key("kept"))
+            for partition, seq in after.items():
+                commands.xrange(self._key(f"rows:{partition}"), f"{seq}-2", "+", _ENTRIES_AT_ONCE)
+
+        flags, kept, *streams = self._atomically(ask)
+        posted = {
+            partition: Posted(
+                Flag.parse(text) if (text := flags.get(b"%d" % partition)) else Flag(),
+                [pl.read_ipc(fields[b"rows"]) for _, fields in entries],
+                len(entries) < _ENTRIES_AT_ONCE,
+            )
+            for partition, entries in zip(after, streams, strict=True)
+        }
+        return posted, {int(partition): int(seq) for partition, seq in kept.items()}
+
+    def kept(self) -> dict[int, int]:
+        """For each partition, the `seq` up to which a checkpoint covers it."""
+        return self.read({})[1]
+
+    def keep(self, cursors: Mapping[int, int], finished_at: int | None) -> None:
+        def tell(commands: Any) -> None:
+            commands.hset(self._key("kept"), mapping=dict(cursors))
+            commands.set(self._key("finished"), "" if finished_at is None else finished_at)
+            for partition, seq in cursors.items():
+                commands.xtrim(self._key(f"rows:{partition}"), minid=f"{seq}-2", approximate=False)
+
+        self._atomically(tell)
+
+    def is_finished(self) -> bool:
+        """Whether every partition has ended, and the judge has closed its incidents since."""
+        flags, finished_at = self._atomically(
+            lambda commands: commands.hvals(self._key("flags")).get(self._key("finished"))
+        )
+        flags = list(map(Flag.parse, flags))
+        has_ended = bool(finished_at) and {flag.state for flag in flags} == {"ended"}
+        return has_ended and int(finished_at) == max(flag.through for flag in flags)
+
+    def show(self, still_open: pl.DataFrame) -> None:
+        """Replace the hash of open incidents: JSON by id."""
+
+        def tell(commands: Any) -> None:
+            commands.delete(self._key("open"))
+            if len(still_open):
+                lines = to_json_lines(still_open).splitlines()
+                commands.hset(
+                    self._key("open"), mapping=dict(zip(still_open["id"], lines, strict=True))
+                )
+
+        self._atomically(tell)
+
+    def _key(self, name: str) -> str:
+        return f"{self._prefix}:{name}"
+
+    def _atomically(self, fill: Callable[[Any], object]) -> list[Any]:
+        def run() -> list[Any]:
+            fill(commands := self._redis.pipeline(transaction=True))
+            return list(commands.execute())
+
+        return self._insist(run)
+
+    def _insist(self, request: Callable[[], _Result]) -> _Result:
+        has_warned = False
+        while True:
+            try:
+                return request()
+            except redis.AuthenticationError as error:
+                raise InputError("Redis", str(error)) from None
+            except (redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError) as error:
+                if not has_warned:
+                    _log.warning("Redis: %s; waiting for it", error)
+                has_warned = True
+                if self._stop.wait(0.2):
+                    raise StoppedError from None
+            except redis.RedisError as error:
+                raise InputError("Redis", str(error)) from None

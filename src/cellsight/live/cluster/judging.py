@@ -1,0 +1,178 @@
+"""The network-wide half of detection, on the one worker that owns partition 0.
+
+It merges all partitions' scored rows from Redis, as far as the lowest flag. Alerts are confirmed by
+Kafka before the checkpoint that covers them, and the checkpoint before any offset is committed.
+"""
+
+import json
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import polars as pl
+
+from cellsight.errors import InputError
+from cellsight.live.cluster.alerts import send_alerts
+from cellsight.live.cluster.board import Board, Flag
+from cellsight.live.cluster.kafka import Sender, Topics, read_last
+from cellsight.live.detection import HEARTBEAT_NS, abandoned
+from cellsight.live.ordering import BEGINNING, NS_PER_US
+from cellsight.live.sieve import JUMP_US
+from cellsight.live.sources.health import Health
+from cellsight.live.station import Every, Station
+from cellsight.store.incidents import alert_table
+from cellsight.storms.detector import Judge
+from cellsight.storms.incidents import Alert
+
+CHECKPOINT_VERSION = 1
+CHECKPOINT_ROWS = 1 << 19
+"""A checkpoint comes early after this many rows, so that Redis can let go of them."""
+
+_RIVAL_CHECKPOINTS = 3
+"""A worker that has lost partition 0 without knowing it yet may write one more."""
+_TOO_LATE = "procedures too old to judge, which were only stored"
+
+
+@dataclass
+class _Lane:
+    cursor: int
+    """Its rows up to this `seq` have been judged."""
+    flag: Flag = field(default_factory=Flag)
+    waiting: pl.DataFrame | None = None
+
+
+class Judging:
+    def __init__(
+        self,
+        station: Station,
+        topics: Topics,
+        board: Board,
+        sender: Sender,
+        partitions: int,
+        health: Health,
+    ) -> None:
+        self._station, self._topics, self._board, self._health = station, topics, board, health
+        self._partitions, self._sender = partitions, sender
+        self._is_checkpoint = Every(station.settings.checkpoint_s, wait=True)
+        self._restore()
+
+    def _restore(self) -> None:
+        self._model = self._station.models["storms"]
+        self._judge = Judge(self._model)
+        place: dict[str, Any] = {"through": BEGINNING, "cursors": {}}
+        values = read_last(self._topics, self._topics.state, _RIVAL_CHECKPOINTS)
+        if found := [_parse(value, self._topics.state) for value in reversed(values)]:
+            place, state = max(found, key=lambda it: sum(it[0]["cursors"].values()))
+            try:
+                self._judge = Judge.restore(self._model, state)
+            except InputError as error:
+                self._send(abandoned(self._station, error))
+        self._lanes = {
+            partition: _Lane(place["cursors"].get(str(partition), BEGINNING))
+            for partition in range(self._partitions)
+        }
+        self._through: int = place["through"]
+        self._advanced = self._through
+        self._saved: object = None
+        self._unkept, self._resting_since = 0, time.monotonic()
+        self._finished_at: int | None = None
+        self._board.keep({n: lane.cursor for n, lane in self._lanes.items()}, None)
+
+    def step(self) -> bool:
+        """Judge what every partition has got to. Gives whether there was any."""
+        if not self._refill():
+            self._restore()
+            return True
+        if (model := self._station.models["storms"]) is not self._model:
+            self._judge.use(model)
+            self._model = model
+        flags = [lane.flag for lane in self._lanes.values()]
+        promised, furthest = max(it.promised for it in flags), max(it.through for it in flags)
+        # A collector writes to every partition, so one that lacks its last word is only behind.
+        holding = [it.through for it in flags if it.state == "flowing" or it.promised < promised]
+        judged = self._judge_until(min(holding, default=furthest))
+        is_silent = time.monotonic() - self._resting_since > self._station.settings.silence_s
+        if holding or judged:
+            self._resting_since, self._finished_at = time.monotonic(), None
+        elif furthest > BEGINNING and (is_silent or {it.state for it in flags} == {"ended"}):
+            self._finish(furthest)
+        self._sender.poll()
+        if self._unkept >= CHECKPOINT_ROWS or self._is_checkpoint():
+            self.checkpoint()
+        return judged
+
+    def checkpoint(self) -> None:
+        cursors = {partition: lane.cursor for partition, lane in self._lanes.items()}
+        if cursors != self._saved:
+            self._sender.confirm()
+            place = {"version": CHECKPOINT_VERSION, "through": self._through, "cursors": cursors}
+            value = json.dumps(place).encode() + b"\n" + self._judge.save()
+            self._sender.send(self._topics.state, value, key="checkpoint")
+            self._sender.confirm()
+            self._saved, self._unkept = cursors, 0
+        self._board.keep(cursors, self._finished_at)
+
+    def _send(self, alerts: pl.DataFrame) -> None:
+        send_alerts(self._sender, self._topics, alerts)
+
+    def _refill(self) -> bool:
+        """False if another worker has checkpointed further, and taken rows away."""
+        empty = {n: lane.cursor for n, lane in self._lanes.items() if lane.waiting is None}
+        posted, kept = self._board.read(empty)
+        if any(kept.get(n, BEGINNING) > lane.cursor for n, lane in self._lanes.items()):
+            return False
+        for partition, (flag, frames, is_all) in posted.items():
+            lane = self._lanes[partition]
+            if frames:
+                # A replay may have cut its batches elsewhere, so that they overlap.
+                rows = pl.concat(frames)
+                seq = rows["seq"]
+                lane.waiting = rows.filter(
+                    seq > seq.cum_max().shift(fill_value=0).clip(lane.cursor)
+                )
+                flag = flag if is_all else Flag(seq[-1], flag.promised)
+            lane.flag = flag
+        return True
+
+    def _judge_until(self, watermark: int) -> bool:
+        ready = []
+        for lane in self._lanes.values():
+            if lane.waiting is not None:
+                count = lane.waiting["seq"].search_sorted(watermark, "right")
+                ready.append(lane.waiting[:count])
+                lane.waiting = lane.waiting[count:] if count < len(lane.waiting) else None
+            lane.cursor = max(lane.cursor, min(watermark, lane.flag.through))
+        if count := sum(map(len, ready)):
+            rows = pl.concat(ready).sort("seq", maintain_order=True)
+            recent = rows.filter(pl.col("clock") >= self._through // NS_PER_US - JUMP_US)
+            self._health.losses[_TOO_LATE] += count - len(recent)
+            self._health.hear(0, None)
+            self._publish(self._judge.push(recent))
+            self._unkept += count
+        self._through = max(self._through, watermark)
+        if self._through >= self._advanced + HEARTBEAT_NS:
+            self._advanced = self._through
+            self._publish(self._judge.advance(self._through // NS_PER_US))
+        return count > 0
+
+    def _finish(self, furthest: int) -> None:
+        if self._finished_at != furthest:
+            self._publish(self._judge.finish())
+            self._finished_at, self._saved = furthest, None
+            self.checkpoint()
+
+    def _publish(self, alerts: list[Alert]) -> None:
+        if alerts:
+            self._send(alert_table(alerts))
+
+
+def _parse(value: bytes, topic: str) -> tuple[dict[str, Any], bytes]:
+    text, _, state = value.partition(b"\n")
+    try:
+        place = json.loads(text)
+        version = place["version"]
+    except (ValueError, TypeError, KeyError):
+        raise InputError(topic, "holds a message that is not a checkpoint") from None
+    if version != CHECKPOINT_VERSION:
+        raise InputError(topic, f"has format version {version}: upgrade this worker")
+    return place, state

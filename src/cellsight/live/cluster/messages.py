@@ -1,0 +1,96 @@
+"""What a collector sends: a JSON header that says what it is, and many records as Arrow IPC."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+import polars as pl
+from pydantic import BaseModel, Field, ValidationError
+
+from cellsight.live.ordering import END
+from cellsight.live.sources.health import Health
+from cellsight.radio.records import KPI_FIELDS, conform
+from cellsight.store.procedures import STORED_SCHEMA
+
+FORMAT_VERSION = 1
+HEADER = "cellsight"
+
+MAX_BYTES = 900_000
+"""Under a broker's default limit of 1 MB for a message."""
+_MAX_ROWS = 16_384
+
+_PROCEDURES = pl.Schema({**STORED_SCHEMA, "is_echo": pl.Boolean()})
+
+
+class UnreadableError(Exception):
+    """Its text is the reason, for the dead letter."""
+
+
+class SourceReport(BaseModel):
+    name: str
+    records: int
+    latest: int | None
+    quiet_s: float
+    has_ended: bool
+    losses: dict[str, int]
+
+    def to_health(self) -> Health:
+        heard_at = time.monotonic() - self.quiet_s
+        return Health(
+            self.name, self.records, self.latest, heard_at, self.has_ended, Counter(self.losses)
+        )
+
+
+class Envelope(BaseModel):
+    version: int = FORMAT_VERSION
+    holds: Literal["procedures", "radio"]
+    sender: str
+    """A collector or, for radio records, its source."""
+    through: Annotated[int, Field(ge=0, le=END)] = 0
+    """With this message, the partition has all of the sender's procedures up to this `seq`."""
+    is_first: bool = False
+    is_last: bool = False
+    sources: list[SourceReport] = []
+
+    def headers(self) -> list[tuple[str, bytes]]:
+        return [(HEADER, self.model_dump_json().encode())]
+
+
+def pack(rows: pl.DataFrame) -> Iterator[tuple[pl.DataFrame, bytes]]:
+    """The rows in parts that fit a message, at least one. Rows of one `seq` stay together."""
+    size = _MAX_ROWS
+    while True:
+        count = min(size, len(rows))
+        if count and "seq" in rows:
+            count = rows["seq"].search_sorted(rows["seq"][count - 1], "right")
+        value = rows[:count].write_ipc(None, compression="zstd").getvalue() if count else b""
+        if len(value) > MAX_BYTES and size > 1:
+            size //= 2
+            continue
+        yield rows[:count], value
+        if (rows := rows[count:]).is_empty():
+            return
+
+
+def unpack(header: Any, value: bytes | None) -> tuple[Envelope, pl.DataFrame | None]:
+    try:
+        envelope = Envelope.model_validate_json(header or b"")
+    except ValidationError:
+        raise UnreadableError(f"its {HEADER} header is damaged") from None
+    if envelope.version != FORMAT_VERSION:
+        raise UnreadableError(f"has format version {envelope.version}: upgrade the workers first")
+    if not value:
+        return envelope, None
+    try:
+        rows = pl.read_ipc(value)
+        if envelope.holds == "radio":
+            return envelope, conform(rows, *[KPI_FIELDS] * ("dl_mbps" in rows))
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
+        raise UnreadableError(f"is not an Arrow table of {envelope.holds}") from None
+    is_sound = rows.schema == _PROCEDURES and not (
+        rows["seq"].has_nulls() or rows["settled_at"].has_nulls()
+    )
+    if not (is_sound and rows["seq"].is_sorted()):
+        raise UnreadableError("is not a table of procedures in order")
+    return envelope, rows

@@ -1,0 +1,94 @@
+"""What `watch`, `collect` and `serve` can be told: by options, the environment and a TOML file."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
+
+from cellsight.errors import InputError
+
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+
+class Metrics(Section):
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=1, le=65535)] | None = None
+
+
+class Cluster(Section):
+    redis: SecretStr = SecretStr("redis://127.0.0.1:6379")
+    redis_options: dict[str, Any] = Field(default={}, repr=False)
+    kafka_options: dict[str, Any] = Field(default={}, repr=False)
+    partitions: Annotated[int, Field(ge=1, le=1024)] = 6
+    collector: str | None = None
+
+
+class Settings(BaseSettings):
+    """docs/configuration.md describes each."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="CELLSIGHT_", env_nested_delimiter="__", extra="forbid", frozen=True
+    )
+
+    sources: list[str] = []
+    data: Path | None = None
+    alerts: Path | None = None
+    verdicts: Path | None = None
+    exit_at_end: bool = False
+    speed: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+
+    method: Literal["default", "paper"] | None = None
+    models: list[Path] = []
+
+    timezone: str | None = None
+    dates: Literal["day-first", "month-first"] | None = None
+    columns: dict[str, str] = {}
+    capture_filter: str = "not arp and not udp port 2152"
+
+    lateness_s: Annotated[float, Field(ge=0, le=30)] = 0.5
+    idle_s: Seconds = 30
+    silence_s: Seconds = 300
+    checkpoint_s: Seconds = 10
+    retention_days: Annotated[float, Field(gt=0)] = 30
+
+    log: Literal["text", "json"] | None = None
+    metrics: Metrics = Metrics()
+    cluster: Cluster = Cluster()
+
+    def data_folder(self) -> Path:
+        if self.data is None:
+            raise InputError("--data", "is needed: it names the folder for what is found")
+        return self.data
+
+
+def load_settings(file: str | os.PathLike[str] | None = None, **options: Any) -> Settings:
+    """Options that are not None come first, then the environment, then the file."""
+    try:
+        written = tomllib.loads(Path(file).read_text("utf-8-sig")) if file else {}
+        given = {name: value for name, value in options.items() if value is not None}
+        return Settings(**_overlay(_overlay(written, EnvSettingsSource(Settings)()), given))
+    except OSError as error:
+        raise InputError(str(file), (error.strerror or "cannot be read").lower()) from None
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise InputError(str(file), f"is not TOML: {error}") from None
+    except SettingsError as error:
+        raise InputError("the environment", f"{error}: write a list or a table as JSON") from None
+    except ValidationError as error:
+        # The value is left out, since it may be a password.
+        first = error.errors()[0]
+        cause = "is not a setting" if first["type"] == "extra_forbidden" else first["msg"]
+        where = ".".join(map(str, first["loc"]))
+        raise InputError(f"setting {where}", cause[0].lower() + cause[1:]) from None
+
+
+def _overlay(below: Any, above: Any) -> Any:
+    if not (isinstance(below, dict) and isinstance(above, dict)):
+        return above
+    return below | {name: _overlay(below.get(name), value) for name, value in above.items()}
