@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := $(shell find src -name '*.py')
 
-.PHONY: demo test lint bench models setup
+.PHONY: demo test lint bench models services services-stop setup
 
 demo: setup
 	$(BIN)/cellsight demo --out out/demo
@@ -23,6 +23,12 @@ models: setup
 	$(BIN)/python -m training.storms
 	$(BIN)/python -m training.slices
 
+services:
+	$(PYTHON) -m services start
+
+services-stop:
+	$(PYTHON) -m services stop
+
 setup: .venv/package.stamp .venv/kernels.stamp
 
 .venv/package.stamp: pyproject.toml
@@ -32,7 +38,7 @@ setup: .venv/package.stamp .venv/kernels.stamp
 	@touch $@
 
 .venv/dev.stamp: .venv/package.stamp
-	$(BIN)/pip install --quiet --group dev
+	$(BIN)/pip install --quiet --editable '.[all]' --group dev
 	@touch $@
 
 # Numba keys its cache on a kernel's own file, so it misses edits to helpers in other files.
