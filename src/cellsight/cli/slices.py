@@ -41,7 +41,9 @@ Recordings = Annotated[
         metavar="INPUT...", help="Folders with a recording and labels.csv, or labelled files."
     ),
 ]
-Scenario = Annotated[str, Argument(help="A TOML file, or paper-1 to paper-6, lab or mixed.")]
+Scenario = Annotated[
+    str, Argument(help="A TOML file, or paper-1 to paper-6, lab, mixed or drive-test.")
+]
 Folds = Annotated[int, Option(min=2, help="Into how many parts the recordings are dealt.")]
 SimulatedRuns = Annotated[int, Option(min=0, help="Simulated cells to train on as well.")]
 Report = Annotated[
@@ -137,7 +139,7 @@ def train(
     out: Annotated[Path, Option("--out", "-o", metavar="MODEL", help="The model file to write.")],
     labels: options.Labels = None,
     method: options.Method = None,
-    simulated_runs: SimulatedRuns = 100,
+    simulated_runs: SimulatedRuns = 150,
     seed: options.Seed = 0,
     format: Format = None,
     timezone: options.Timezone = None,
@@ -172,7 +174,7 @@ def evaluate(
     method: options.Method = None,
     classes: Classes = None,
     folds: Folds = 5,
-    simulated_runs: SimulatedRuns = 100,
+    simulated_runs: SimulatedRuns = 150,
     seed: options.Seed = 0,
     format: Format = None,
     timezone: options.Timezone = None,

@@ -51,19 +51,23 @@ def no_labels() -> InputError:
 
 
 def simulated_recordings(runs: int, seed: int) -> Iterator[Recording]:
-    """Runs of the `mixed` scenario. Most are blurred, as sniffers and drive tests blur a cell."""
+    """Of every three runs, two are of the `mixed` scenario and one is a drive test."""
     for run in range(runs):
         run_seed = int(np.random.SeedSequence([seed, run]).generate_state(1)[0])
         name = f"simulated run {run}"
-        yield Recording(name, partial(_simulate, run_seed), name, is_simulated=True)
+        simulate = partial(_simulate, run_seed, is_drive_test=run % 3 == 2)
+        yield Recording(name, simulate, name, is_simulated=True)
 
 
-def _simulate(seed: int) -> Iterator[pl.DataFrame]:
+def _simulate(seed: int, *, is_drive_test: bool) -> Iterator[pl.DataFrame]:
+    """Most runs are blurred, as sniffers and drive-test tools blur a cell."""
     rng = np.random.default_rng(seed)
-    clock_ms = rng.choice([0, 0, 0, 0, 1, 15, 30, 60])
-    missed = rng.choice([0, rng.uniform(0, 0.4)])
+    clock_ms = rng.choice([0, 15, 30, 60, 120] if is_drive_test else [0, 0, 0, 0, 1, 15, 30, 60])
+    missed = 0 if is_drive_test else rng.choice([0, rng.uniform(0, 0.4)])
     misses_uplink = rng.random() < 0.1
-    for records in iter_simulation("mixed", seed=seed):
+    for records in iter_simulation("drive-test" if is_drive_test else "mixed", seed=seed):
+        if is_drive_test:
+            records = records.filter(pl.col("channel") != "MAC")
         if clock_ms:
             time = pl.col("time").dt.truncate(f"{clock_ms}ms")
             records = records.with_columns(time, frame=pl.lit(None, pl.Int16))

@@ -28,6 +28,9 @@ SETTINGS: dict[str, dict[str, Any]] = {
 
 _SIMULATED_WEIGHT = {"payload": 0.5, "blocks": 1.0}
 """Against 1 for the real recordings. Block sizes differ more from cell to cell than payloads do."""
+_MMTC_WEIGHT_BY_BLOCKS = 0.25
+"""Against 1 for the other classes. Padding makes a sensor look like any sparse exchange, such as
+a flow's first packets, and sensors send few of a cell's records."""
 _TEMPERATURES = np.geomspace(0.5, 8, 41)
 _RANGE_QUANTILE, _RANGE_MARGIN = 0.001, 1.5
 
@@ -104,9 +107,12 @@ def feature_ranges(examples: pl.DataFrame) -> list[Any]:
 
 
 def _weights(examples: pl.DataFrame, basis: str) -> Floats:
-    """Every class counts the same, but in the paper's method, where every record does."""
+    """Classes are balanced, but for the paper's method, where every record counts the same."""
     weight = pl.col("weight")
     if basis != "paper":
         share = pl.when("is_simulated").then(_SIMULATED_WEIGHT.get(basis, 0)).otherwise(1)
         weight = weight / weight.sum().over("label", "is_simulated") * share
+    if basis == "blocks":
+        is_mmtc = pl.col("label") == CLASSES.index("mMTC")
+        weight *= pl.when(is_mmtc).then(_MMTC_WEIGHT_BY_BLOCKS).otherwise(1)
     return examples.select(weight).to_series().to_numpy()

@@ -16,7 +16,7 @@ from cellsight.slices.scoring import Tally
 from cellsight.slices.verdicts import CLASSES
 
 FOLDS = 5
-SIMULATED_RUNS = 100
+SIMULATED_RUNS = 150
 
 _LOG = logging.getLogger(__name__)
 

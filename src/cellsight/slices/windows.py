@@ -4,8 +4,9 @@ The evidence is payload on MAC rows or, where a source has none, the size of eac
 the air's, by frame and slot, because a host's clock stalls under load and so gives away eMBB.
 Nothing here depends on an identity, the time of day, a channel number or the radio conditions.
 
-A UE's features are taken at most once in 5 ms, and the records in between share them. That is
-what makes scoring cheap: a busy UE logs dozens of records in that time.
+A UE's features are taken once in 5 ms, and the records in between share them. That is what makes
+scoring cheap: a busy UE logs dozens of records in that time. They are also taken whenever a burst
+has doubled, since a drive-test tool gives one timestamp to a hundred blocks.
 """
 
 from typing import Any, NamedTuple
@@ -32,6 +33,7 @@ _PER_WINDOW = (
 FEATURES = (
     *(f"{name}_{ms}ms" for ms in WINDOWS_MS for name in _PER_WINDOW),
     *("quiet_ms", "active_ms", "burst_ms", "pause_ms", "steady_share_5120ms"),
+    *("dl_quiet_ms", "dl_pause_ms", "dl_pause_jitter"),
 )
 
 _MIN_TRAFFIC_BYTES = 20
@@ -46,6 +48,8 @@ _TICK_US = 5_000
 _COARSE_TICK_US = 80_000
 _PAUSE_US = 150_000
 """A silence that ends a burst: longer than a round trip, and than any URLLC period."""
+_JITTER_FADE = 0.5
+"""The weight of the newest pause. A ping's are all alike, where a sensor's reports are not."""
 _FORGET_AFTER_US = 60_000_000
 """An RNTI that comes back after this long belongs to another UE."""
 _MAX_STEP_BACK_US = 1_000_000
@@ -77,7 +81,12 @@ _UE = np.dtype(
         ("active_at", "i8"),
         ("burst_at", "i8"),
         ("pause", "i8"),
+        ("burst_bytes", "i8"),
+        ("dl_at", "i8"),
+        ("dl_pause", "i8"),  # the downlink has no polling to break up its pauses
+        ("dl_jitter", "f8"),
         ("taken_at", "i8"),
+        ("taken_bytes", "i8"),  # `burst_bytes` then
         ("given_in", "i8"),  # the batch in which its features were last given out...
         ("given_as", "i8"),  # ...and their row there
     ]
@@ -169,6 +178,7 @@ def _follow(
             continue
 
         is_due = (is_block or is_mac) and ue.now - ue.taken_at >= _TICK_US
+        is_due |= ue.burst_bytes > 2 * ue.taken_bytes
         if is_due:
             _advance_windows(ue, totals[place], marks[place])
             _take_features(ue, totals[place], marks[place], latest[place])
@@ -185,7 +195,8 @@ def _follow(
 def _start_afresh(ue: Row, time: int, totals: Totals, marks: Totals) -> None:
     ue.now = ue.anchor = ue.windows_at = ue.given_in = ue.empty_blocks = 0
     ue.anchor_time, ue.phase, ue.pause = time, UNKNOWN, IDLE_AFTER_US
-    ue.mac_at = ue.traffic_at = ue.active_at = ue.burst_at = ue.taken_at = _LONG_AGO
+    ue.mac_at = ue.traffic_at = ue.active_at = ue.burst_at = ue.taken_at = ue.dl_at = _LONG_AGO
+    ue.burst_bytes, ue.taken_bytes, ue.dl_pause, ue.dl_jitter = 0, 0, IDLE_AFTER_US, 1
     for total in range(_TOTALS):
         totals[total] = 0
         for mark in range(len(_BUCKET_US) * _BUCKETS):
@@ -234,14 +245,23 @@ def _add_traffic(ue: Row, totals: Totals, direction: int, size: int, packets: in
     if silence > IDLE_AFTER_US:
         ue.active_at = ue.now
     if silence > _PAUSE_US:
-        ue.burst_at, ue.pause, ue.taken_at = ue.now, min(silence, IDLE_AFTER_US), _LONG_AGO
+        ue.burst_at, ue.pause = ue.now, min(silence, IDLE_AFTER_US)
+        ue.burst_bytes = ue.taken_bytes = 0
+    ue.burst_bytes += size
     ue.traffic_at, ue.empty_blocks = ue.now, 0
+    if direction == DL:
+        if ue.now - ue.dl_at > _PAUSE_US:
+            pause = min(ue.now - ue.dl_at, IDLE_AFTER_US)
+            change = 1 - min(pause, ue.dl_pause) / max(pause, ue.dl_pause)
+            ue.dl_jitter += _JITTER_FADE * ((change if pause < IDLE_AFTER_US else 1) - ue.dl_jitter)
+            ue.dl_pause = pause
+        ue.dl_at = ue.now
 
 
 @helper
 def _take_features(ue: Row, totals: Totals, marks: Totals, out: Matrix) -> None:
     """Fill `out` in the order of `FEATURES`. A window with no traffic has 0 for its ratios."""
-    ue.taken_at = ue.now
+    ue.taken_at, ue.taken_bytes = ue.now, ue.burst_bytes
     is_active = ue.now - ue.traffic_at <= IDLE_AFTER_US
     active_us = ue.now - ue.active_at if is_active else 0
     at = 0
@@ -272,3 +292,6 @@ def _take_features(ue: Row, totals: Totals, marks: Totals, out: Matrix) -> None:
     out[at + 3] = ue.pause / 1000
     coarse_ticks = totals[_BUSY_COARSE_TICKS] - then[_BUSY_COARSE_TICKS]
     out[at + 4] = min(coarse_ticks * _COARSE_TICK_US / span_us, 1)
+    out[at + 5] = min(ue.now - ue.dl_at, IDLE_AFTER_US) / 1000
+    out[at + 6] = ue.dl_pause / 1000
+    out[at + 7] = ue.dl_jitter

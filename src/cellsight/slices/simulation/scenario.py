@@ -16,7 +16,7 @@ from numpy.random import Generator
 
 from cellsight.errors import InputError
 from cellsight.kernels import Rows
-from cellsight.slices.simulation.traffic import PROFILES
+from cellsight.slices.simulation.traffic import PROFILES, chatter
 
 FOLDER = Path(__file__).with_name("scenarios")
 
@@ -141,6 +141,7 @@ def _flow(
     end_s: float = math.inf,
     on_s: float = math.inf,
     off_s: float = 0,
+    chatter_per_s: float = 0,
     **settings: Any,
 ) -> Flow:
     if traffic not in PROFILES:
@@ -148,7 +149,7 @@ def _flow(
     if ue not in range(1, MAX_UES + 1):
         raise ValueError(f"UEs are numbered from 1 to {MAX_UES}")
     end_s = min(end_s, seconds)
-    if not 0 <= start_s < end_s or any(value < 0 for value in settings.values()):
+    if not 0 <= start_s < end_s or min(on_s, off_s, chatter_per_s, *settings.values()) < 0:
         raise ValueError(
             f"its {traffic} flow has a negative value, or does not start before its end"
         )
@@ -156,6 +157,8 @@ def _flow(
     packets = offer(rng, end_s - start_s, **settings)
     if off_s:
         packets = packets[packets["time_s"] % (on_s + off_s) < on_s]
+    if chatter_per_s:
+        packets = np.concatenate([packets, chatter(rng, end_s - start_s, chatter_per_s)])
     packets["time_s"] += start_s
     packets = packets[packets["time_s"] < end_s]
     # A label runs on while the last packets drain.

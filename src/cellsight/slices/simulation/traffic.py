@@ -99,6 +99,12 @@ def web(rng: Generator, seconds: float, page_s: float = 5, peak_mbps: float = 50
     return _transfers(rng, starts, np.minimum(rng.lognormal(11, 1.4, len(starts)), 1e7), peak_mbps)
 
 
+def chatter(rng: Generator, seconds: float, per_s: float) -> Rows:
+    """What a phone's other apps send meanwhile: a short request and its answer."""
+    times = _poisson(rng, seconds, per_s)
+    return _packets(times, UL, *rng.integers(_ACK, _SEGMENT, (2, len(times))))
+
+
 PROFILES: dict[str, tuple[str, Callable[..., Rows]]] = {
     "ping": ("URLLC", ping),
     "udp": ("URLLC", udp),
