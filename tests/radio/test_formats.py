@@ -63,9 +63,11 @@ def test_no_mutation_crashes_a_reader_or_the_classifier(tmp_path, format, data):
 
 
 @pytest.mark.parametrize("log", [SRSRAN, NATIVE, LOG_GET], ids=["srsran", "amarisoft", "log-get"])
-def test_a_log_saved_on_windows_reads_the_same(read_trace, log):
-    saved = "\ufeff" + log.rstrip("\n").replace("\n", "\r\n\r\n")
+@pytest.mark.parametrize("line_end", ["\r\n", "\r\n\r\n", "\r"])
+def test_a_log_saved_elsewhere_reads_the_same(read_trace, caplog, log, line_end):
+    saved = "\ufeff" + log.rstrip("\n").replace("\n", line_end)
     assert read_trace(saved).equals(read_trace(log))
+    assert not caplog.messages
 
 
 def test_a_cut_line_is_counted_and_gives_no_wrong_size(read_trace, caplog):

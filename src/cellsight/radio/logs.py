@@ -35,7 +35,7 @@ class LogReader:
 
     def feed(self, block: bytes, *, is_whole: bool = False) -> pl.DataFrame:
         """The records that are now whole. The last entry waits for more, unless `is_whole`."""
-        text = self._held + block
+        text = self._held + block.replace(b"\r", b"\n")  # an empty line does no harm
         last_entry = _LAST_ENTRY.match(text)
         cut = last_entry.end() if last_entry else 0
         if is_whole and text.endswith(b"\n"):
