@@ -31,7 +31,7 @@ Method = Annotated[
 Labels = Annotated[
     Path | None, Option(help="The labels, if they are not in labels.csv beside the recording.")
 ]
-Seed = Annotated[int, Option(help="The same seed gives the same result.")]
+Seed = Annotated[int, Option(min=0, max=2**31 - 1, help="The same seed gives the same result.")]
 
 Data = Annotated[
     Path | None, Option(metavar="DIR", help="The data folder, where what is found is kept.")
