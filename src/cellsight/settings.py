@@ -30,6 +30,16 @@ class Cluster(Section):
     collector: str | None = None
 
 
+class Server(Section):
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535)] = 8080
+    names: list[str] = []
+    certificate: Path | None = None
+    key: Path | None = None
+    max_upload_mb: Annotated[int, Field(ge=1)] = 200
+    topic: str | None = None
+
+
 class Settings(BaseSettings):
     """docs/configuration.md describes each."""
 
@@ -61,6 +71,8 @@ class Settings(BaseSettings):
     log: Literal["text", "json"] | None = None
     metrics: Metrics = Metrics()
     cluster: Cluster = Cluster()
+    server: Server = Server()
+    token: SecretStr | None = None
 
     def data_folder(self) -> Path:
         if self.data is None:

@@ -11,6 +11,7 @@ from cellsight.cli import live, slices, storms
 from cellsight.cli.demo import demo
 from cellsight.cli.inspect import inspect
 from cellsight.cli.screen import complain, show_log
+from cellsight.cli.serve import serve
 from cellsight.errors import InputError
 
 app = typer.Typer(
@@ -25,6 +26,7 @@ app.command()(demo)
 app.command()(inspect)
 app.command()(live.watch)
 app.command()(live.collect)
+app.command()(serve)
 app.add_typer(live.models, name="models")
 
 

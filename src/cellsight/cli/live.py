@@ -59,13 +59,13 @@ def watch(
 
     Example: cellsight watch eth1 /tmp/gnb.log --data data --alerts alerts.jsonl
     """
-    stop = _stop_on_signals()
+    stop = stop_on_signals()
     from cellsight.live.verbs import run_watch
 
     given = {"data": data, "alerts": alerts, "verdicts": verdicts, "method": method, "speed": speed}
     how = options.how_to_read(None, timezone, dates, columns)
     run_watch(
-        _start(config, sources=sources, models=model, exit_at_end=exit_at_end, **given, **how), stop
+        settle(config, sources=sources, models=model, exit_at_end=exit_at_end, **given, **how), stop
     )
 
 
@@ -84,11 +84,11 @@ def collect(
 
     Example: cellsight collect eth1 --to kafka://broker:9092/cellsight
     """
-    stop = _stop_on_signals()
+    stop = stop_on_signals()
     from cellsight.live.verbs import run_collector
 
     how = options.how_to_read(None, timezone, dates, columns)
-    settings = _start(
+    settings = settle(
         config, sources=sources, data=data, exit_at_end=exit_at_end, speed=speed, **how
     )
     run_collector(settings, to, stop)
@@ -146,7 +146,7 @@ def rollback(job: Job, data: Folder) -> None:
     print(kept.in_force(job) or "bundled")
 
 
-def _start(config: Path | None, **given: Any) -> Settings:
+def settle(config: Path | None, **given: Any) -> Settings:
     from cellsight.live.monitoring import log_as_json
     from cellsight.settings import load_settings
 
@@ -158,7 +158,7 @@ def _start(config: Path | None, **given: Any) -> Settings:
     return settings
 
 
-def _stop_on_signals() -> Event:
+def stop_on_signals() -> Event:
     """The first SIGTERM or Ctrl-C drains. A second one ends the process at once."""
     stop = Event()
 

@@ -1,0 +1,34 @@
+"""The `cellsight serve` command."""
+
+from typing import Annotated
+
+from typer import Option
+
+from cellsight.cli import options
+from cellsight.cli.live import settle, stop_on_signals
+from cellsight.errors import needing_extra
+
+Port = Annotated[int | None, Option(metavar="N", help="0 takes any that is free. [8080]")]
+
+
+def serve(
+    data: options.Data = None,
+    port: Port = None,
+    host: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Where to listen. [127.0.0.1]")
+    ] = None,
+    config: options.Config = None,
+) -> None:
+    """Serve the console, the REST API and the 3GPP analytics API for a data folder.
+
+    The token is CELLSIGHT_TOKEN, or else is made on the first start and kept in DIR/token.
+
+    Example: cellsight serve --data data
+    """
+    stop = stop_on_signals()
+    with needing_extra("server"):
+        from cellsight.server.running import serving
+
+    server = {name: it for name, it in {"host": host, "port": port}.items() if it is not None}
+    with serving(settle(config, data=data, server=server), stop):
+        stop.wait()

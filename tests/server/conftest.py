@@ -1,0 +1,34 @@
+from contextlib import ExitStack, contextmanager
+
+import httpx
+import pytest
+
+from cellsight.server.running import serving
+from cellsight.settings import load_settings
+
+TOKEN = "a-token-for-tests"
+
+
+@contextmanager
+def served(data, server=None, **settings):
+    """The real server on a free loopback port, and an HTTP/2 client that holds its token."""
+    server = {"port": 0, **(server or {})}
+    with (
+        serving(load_settings(data=data, token=TOKEN, server=server, **settings)) as url,
+        httpx.Client(
+            base_url=url,
+            headers={"Authorization": f"Bearer {TOKEN}"},
+            http1=False,
+            http2=True,
+            trust_env=False,
+            timeout=120,
+        ) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def serve():
+    """`serve(folder, **settings)` gives a client. The server stops when the test ends."""
+    with ExitStack() as stack:
+        yield lambda data, **settings: stack.enter_context(served(data, **settings))
