@@ -3,9 +3,12 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from services import Services
 
 settings.register_profile(
     "seeded",
@@ -48,3 +51,25 @@ def cellsight():
         return done
 
     return run
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--thorough", action="store_true", help="Every recording and 50 fault seeds, not a sample."
+    )
+
+
+@pytest.fixture(scope="session")
+def servers():
+    servers = Services()
+    if not (servers.kafka.is_up() and servers.redis.is_up()):
+        missing("Kafka and Redis: run `make services`")
+    return servers
+
+
+@pytest.fixture
+def cluster(servers, monkeypatch):
+    """The address of a new topic. The environment names Redis, and makes rebalances quick."""
+    monkeypatch.setenv("CELLSIGHT_CLUSTER__REDIS", servers.redis_url)
+    monkeypatch.setenv("CELLSIGHT_CLUSTER__KAFKA_OPTIONS__HEARTBEAT_INTERVAL_MS", "200")
+    return f"{servers.kafka_url}/test-{uuid4().hex}"
