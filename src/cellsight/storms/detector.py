@@ -20,6 +20,7 @@ from cellsight.storms.incidents import PLACES, Alert
 from cellsight.storms.judging.alerts import Herald, News
 from cellsight.storms.judging.clock import NEVER, Clock
 from cellsight.storms.judging.network import Network
+from cellsight.storms.judging.signals import TRAITS
 from cellsight.storms.paper.detector import PaperNetwork
 from cellsight.storms.paper.minutes import CLOCKS, CREATED, Minutes
 from cellsight.storms.windows import RECALLED, Windowed, Windows
@@ -30,18 +31,11 @@ ESTIMATOR = "storm"
 BATCH_ROWS = 1 << 17
 """Bounds the feature buffer at 20 MB, however large a frame is handed in."""
 
-_SHARED = ("clock", "key", "subscriber", "imsi", "failed", "messages", *PLACES)
-_DERIVED = (
-    pl.col("kind", "session").cast(pl.Int8),
-    pl.when("failed").then("cause"),
-)
-_DERIVED_TOO = (
-    pl.col("cause").str.contains("(?i)derived|implicit").fill_null(False).alias("lost_context"),
-    pl.col("registration_type")
-    .str.contains("(?i)mobility|periodic")
-    .fill_null(False)
-    .alias("is_routine"),
-)
+# The columns of a scored frame: those of both methods, then each one's own.
+_KEPT = ("clock", "key", "subscriber", "imsi", "failed", "messages", *PLACES)
+_NARROWED = (pl.col("kind", "session").cast(pl.Int8), pl.when("failed").then("cause"))
+_KEPT_BY_PAPER = ("time", "bearer_time")
+_KEPT_BY_DEFAULT = ("score", "flagged", "began", "faulted", "aliases", "pei", *RECALLED)
 
 
 def score_rows(estimator: Estimator, windowed: Windowed) -> pl.Series:
@@ -76,13 +70,12 @@ class Scorer:
         events, seq = to_events(procedures), ["seq"] if "seq" in procedures else []
         if self._model.method == "paper":
             events = _without_echoes(events).filter(CREATED)
-            return events.select(*_SHARED, *_DERIVED, "time", "bearer_time", *seq)
+            return events.select(*_KEPT, *_KEPT_BY_PAPER, *seq, *_NARROWED)
         windowed = self._windows.push(events)
         score = score_rows(self._model.estimators[ESTIMATOR], windowed)
         flagged = pl.Series("flagged", score.to_numpy() >= self._model.metadata["threshold"])
         events = _without_echoes(windowed.events.hstack([score, flagged]))
-        own = ("score", "flagged", "began", "faulted", "aliases", "pei", *RECALLED)
-        return events[[*_SHARED, *own, *seq]].hstack(events.select(*_DERIVED, *_DERIVED_TOO))
+        return events[[*_KEPT, *_KEPT_BY_DEFAULT, *seq]].hstack(events.select(*_NARROWED, **TRAITS))
 
 
 def _without_echoes(events: pl.DataFrame) -> pl.DataFrame:

@@ -11,7 +11,15 @@ import polars as pl
 from numpy.typing import NDArray
 
 from cellsight.kernels import Ints, Row, Rows, helper, kernel
-from cellsight.storms.events import ESTABLISH, HANDOVER, REGISTRATION, SECOND, find_links
+from cellsight.storms.events import (
+    ESTABLISH,
+    HANDOVER,
+    REGISTRATION,
+    RELEASE,
+    SECOND,
+    SERVICE_REQUEST,
+    find_links,
+)
 from cellsight.storms.habits import (
     ENTRY,
     FAILED,
@@ -42,8 +50,11 @@ _RECALL = np.dtype(
     [
         ("repeats", "i1"),
         ("faults", "i1"),  # earlier attempts of any kind that the network failed
+        ("streak", "i1"),  # repeats that the network failed, back to the last that it did not
+        ("wakes", "i1"),  # earlier service requests
         ("since_repeat_ms", "i4"),
         ("since_attach_ms", "i4"),  # to the last registration or establishment
+        ("since_release_ms", "i4"),
         ("run_length", "i1"),  # this row and its repeats, back to the first long pause
         ("run_ms", "i4"),
         ("run_failures", "i1"),  # before this row
@@ -176,8 +187,9 @@ def _recall(
     """Copy `entry` and what bears on it to `past`, and its repeats to `repeats`. Count them."""
     past[0] = repeats[0] = entry
     known = repeated = same_kind = 1
-    faults = 0
-    since_attach = NEVER_MS
+    faults = wakes = streak = 0
+    is_unbroken = True
+    since_attach = since_release = NEVER_MS
     for half in history:
         earlier = _whole(half, entry)
         age = age_ms(entry, earlier)
@@ -186,8 +198,14 @@ def _recall(
         kind = (earlier & KIND) >> KIND_SHIFT
         if kind in (REGISTRATION, ESTABLISH):
             since_attach = min(since_attach, age)
+        elif kind == RELEASE:
+            since_release = min(since_release, age)
         faults += earlier & FAULTED != 0
+        wakes += kind == SERVICE_REQUEST
         differences = earlier ^ entry
+        if not differences & WHAT:
+            is_unbroken &= earlier & FAULTED != 0
+            streak += is_unbroken
         if not differences & FAULTED:
             past[known] = earlier
             known += 1
@@ -204,8 +222,11 @@ def _recall(
         run += 1
     recalled.repeats = repeated - 1
     recalled.faults = faults
+    recalled.streak = streak
+    recalled.wakes = wakes
     recalled.since_repeat_ms = gap
     recalled.since_attach_ms = since_attach
+    recalled.since_release_ms = since_release
     recalled.run_length = run
     recalled.run_failures = run_failures
     recalled.run_ms = age_ms(entry, repeats[run - 1])

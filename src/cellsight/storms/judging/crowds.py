@@ -1,5 +1,6 @@
 """Many subscribers doing one thing at once, none of them accused, and the words for it."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,13 +10,21 @@ import polars as pl
 from cellsight.signalling.procedures import PROCEDURES
 from cellsight.storms.events import SECOND
 from cellsight.storms.incidents import PLACES, Incident, counted
-from cellsight.storms.judging.loads import Distinct, Load
-from cellsight.storms.judging.signals import CORE_FAULT, ROTATING_IDENTITIES, SIGNALS, WIDE_BOTNET
-from cellsight.storms.keys import to_keys
+from cellsight.storms.judging.loads import Distinct, Load, add_counts
+from cellsight.storms.judging.signals import (
+    CORE_FAULT,
+    MASS_REATTACH,
+    ROTATING_IDENTITIES,
+    SIGNALS,
+    WIDE_BOTNET,
+)
 from cellsight.storms.snapshot import saved
 
-COLUMNS = ["key", "clock", "began", "kind", "messages", "pei", "cause", *PLACES]
+COLUMNS = ["key", "clock", "began", "kind", "keeps_failing", "messages", "pei", "cause", *PLACES]
 """What a crowd needs to know of its rows."""
+
+_MANY_ATTACHES = 8
+"""More than a phone has SIMs."""
 
 
 def quiet_us(signal: str) -> int:
@@ -33,8 +42,8 @@ class Crowd:
     surged_at: int = 0
     load: Load = field(default_factory=Load)
     members: Distinct = field(default_factory=Distinct)
-    devices: Distinct = field(default_factory=Distinct)
-    rows_with_device: int = 0
+    devices: Counter[str] = field(default_factory=Counter)
+    """How often each PEI has attached. It stays out of the evidence, as it names a person."""
 
     @property
     def closes_at(self) -> int:
@@ -45,13 +54,18 @@ class Crowd:
         """How many of its procedures would have come anyway."""
         return self.usual_per_s * self.load.span_us / SECOND
 
+    def impostors(self) -> list[int]:
+        """If a few devices are behind most of its identities, how often each of them attached."""
+        counts = [count for count in self.devices.values() if count >= _MANY_ATTACHES]
+        return counts if 2 * min(sum(counts), len(self.members)) > self.load.procedures else []
+
     def add(self, rows: pl.DataFrame) -> None:
-        began, devices = rows["began"].to_numpy(), rows["pei"].drop_nulls()
+        began = rows["began"].to_numpy()
         self.surged_at = rows["clock"][-1]
         self.load.add(int(began.min()), int(began.max()), len(rows), int(rows["messages"].sum()))
         self.members.add(rows["key"].to_numpy())
-        self.devices.add(to_keys(devices))
-        self.rows_with_device += len(devices)
+        if self.signal == MASS_REATTACH:
+            add_counts(self.devices, _counts(rows["pei"]))
         self.load.count("procedure", ((PROCEDURES[k], n) for k, n in _counts(rows["kind"])))
         for name in (*PLACES, "cause"):
             self.load.count(name, _counts(rows[name]))
@@ -92,10 +106,10 @@ class Crowd:
             repeats = f"{counted(load.procedures, 'procedure')} {within}"
             summary = f"{subscribers}, each too slow to accuse, repeated {repeats}"
             return signal, "high", f"{summary}, where {self.usual:,.0f} would be usual"
-        shows_devices = 2 * self.rows_with_device > load.procedures
-        if shows_devices and 3 * len(self.devices) < len(self.members):
-            devices, identities = self.devices.counted("device"), self.members.counted("identity")
-            return ROTATING_IDENTITIES, "high", f"{devices} attached as {identities} {within}"
+        if impostors := self.impostors():
+            devices, times = counted(len(impostors), "device"), counted(sum(impostors), "time")
+            summary = f"{devices} attached {times} under changing identities {within}"
+            return ROTATING_IDENTITIES, "high", summary
         return signal, "low", f"{subscribers} attached {within}; this accuses none of them"
 
 
@@ -103,4 +117,5 @@ def _counts(column: pl.Series) -> Iterable[tuple[Any, int]]:
     """Each value and how often it occurs, in order of appearance."""
     if column.null_count() == len(column):
         return ()
-    return zip(column.unique(maintain_order=True), column.unique_counts(), strict=True)
+    values, counts = column.unique(maintain_order=True), column.unique_counts()
+    return zip(values.to_list(), counts.to_list(), strict=True)

@@ -5,6 +5,7 @@ have passed without another. Python sees a few sums for each offender and batch,
 """
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -15,7 +16,7 @@ from cellsight.storms.incidents import PLACES, incident_id
 from cellsight.storms.judging.alerts import News
 from cellsight.storms.judging.batch import Batch, Mask
 from cellsight.storms.judging.clock import NEVER
-from cellsight.storms.judging.offenders import QUIET_S, Offender, Tally, add_tally
+from cellsight.storms.judging.offenders import QUIET_S, Offender, Tally
 from cellsight.storms.judging.storms import Storms
 from cellsight.storms.slots import NO_SLOT, Slots
 from cellsight.storms.snapshot import saved
@@ -23,19 +24,22 @@ from cellsight.storms.snapshot import saved
 _QUIET_US = QUIET_S * SECOND
 _STATE = np.dtype([("episode", "i8"), ("flagged_at", "i8")])
 
-# What a group of rows adds to its offender, then the fields of a `Tally`.
+_LONG_RUN = 4
+_HEAD_START_US = {True: 90 * SECOND, False: 10 * SECOND}
+"""A long or a short run that began more than this before the offender's loop was everyday use."""
+
+_SUMMED = ["kind", "session", "subscriber", "imsi", "clock", "score", "began", "failed"]
+_SUMMED += ["messages", "cause", "run_length", "run_ms", "run_failures", *PLACES]
 _SUMS = (
     pl.col("row", "subscriber").last(),
     pl.col("imsi").last(ignore_nulls=True),
     pl.col("clock", "score").max(),
-    pl.col("earlier", "run_failures", "run_start").first(),
-    pl.col("began").max(),
+    pl.col("began", "run_length", "run_ms", "run_failures").first(),
+    pl.col("began").max().alias("last"),
     pl.len(),
     pl.col("failed", "messages").sum(),
     pl.col("cause", *PLACES).first(ignore_nulls=True),
 )
-_GIVEN = ("kind", "session", "subscriber", "imsi", "clock", "score", "run_failures", "began")
-_GIVEN_TOO = ("failed", "messages", "cause", *PLACES)
 
 
 @saved
@@ -78,36 +82,36 @@ class Episodes:
         openers = new[np.unique(numbers[new], return_index=True)[1]]
         rows = batch.frame[openers]["subscriber", "began", "run_ms", "clock"].iter_rows()
         for row, (name, began, run_ms, clock) in zip(openers.tolist(), rows, strict=True):
-            first_seen, position = began - run_ms * 1000, self._position + row
-            offender = Offender(incident_id(name, clock), name, first_seen, clock, position)
+            began_at, position = began - run_ms * 1000, self._position + row
+            offender = Offender(incident_id(name, clock), name, began_at, clock, position)
             self._open[int(numbers[row])] = offender
             news.opened.append(offender)
             self._storms.admit(offender, news)
 
     def _count(self, batch: Batch, numbers: Ints) -> None:
         rows = np.flatnonzero((numbers > 0) & (batch["kind"] != HANDOVER))
-        episode = numbers[rows]
-        present, which = np.unique(episode, return_inverse=True)
-        last_flagged = np.full(len(present), -1)
+        episodes, which = np.unique(numbers[rows], return_inverse=True)
+        last_flagged = np.full(len(episodes), -1)
         np.maximum.at(last_flagged, which, np.where(batch["flagged"][rows], rows, -1))
-        more = {
-            "episode": episode,
-            "decided": rows <= last_flagged[which],
-            "row": rows,
-            "earlier": batch["run_length"][rows] - 1,
-            "run_start": batch["began"][rows] - batch["run_ms"][rows].astype(np.int64) * 1000,
-        }
-        given = batch.frame[[*_GIVEN, *_GIVEN_TOO]][rows].hstack(pl.DataFrame(more))
-        groups = given.group_by("episode", "decided", "kind", "session").agg(_SUMS).rows()
-        for group in sorted(groups, key=lambda group: group[4]):
-            number, decided, kind, session, _, name, imsi, clock, score, *sums = group
+        more = {"episode": numbers[rows], "decided": rows <= last_flagged[which], "row": rows}
+        summed = batch.frame[_SUMMED][rows].hstack(pl.DataFrame(more))
+        groups = summed.group_by("episode", "decided", "kind", "session").agg(_SUMS).sort("row")
+        for number, decided, kind, session, _, name, imsi, clock, score, *sums in groups.rows():
             offender = self._open[number]
             offender.subscriber, offender.imsi = name, imsi or offender.imsi
-            tally = Tally(*sums[: -len(PLACES)], places=sums[-len(PLACES) :])  # type: ignore[misc]
+            offender.add(kind, session, _to_tally(sums, offender.began_at), is_decided=decided)
             if decided:
-                offender.resume()
                 offender.flagged_at, offender.score = clock, max(offender.score, score)
-            add_tally(offender.tallies if decided else offender.undecided, (kind, session), tally)
+
+
+def _to_tally(sums: list[Any], loop_began_at: int) -> Tally:
+    began, run_length, run_ms, run_failures, last, count, failures, messages, cause, *places = sums
+    if began - run_ms * 1000 < loop_began_at - _HEAD_START_US[run_length >= _LONG_RUN]:
+        run_length, run_ms, run_failures = 1, 0, 0
+    first = began - run_ms * 1000
+    return Tally(
+        run_length - 1, run_failures, first, last, count, failures, messages, cause, places
+    )
 
 
 @kernel

@@ -23,6 +23,12 @@ MAX_KEYS = 1 << 16
 """Identities that are counted exactly. Past this the count is an estimate, good to about 1%."""
 
 
+def add_counts(tally: Counter[Any], counts: Iterable[tuple[Any, int]]) -> None:
+    for value, count in counts:
+        if value is not None and (value in tally or len(tally) < MAX_VALUES):
+            tally[value] = tally.get(value, 0) + count
+
+
 @saved
 @dataclass
 class Load:
@@ -39,10 +45,7 @@ class Load:
         self.messages += messages
 
     def count(self, name: str, counts: Iterable[tuple[Any, int]]) -> None:
-        tally = self.tallies.setdefault(name, Counter())
-        for value, count in counts:
-            if value is not None and (value in tally or len(tally) < MAX_VALUES):
-                tally[value] += count
+        add_counts(self.tallies.setdefault(name, Counter()), counts)
 
     def commonest(self, name: str) -> dict[Any, int]:
         counts = self.tallies.get(name, Counter()).items()
@@ -53,18 +56,18 @@ class Load:
         return self.last_seen - self.first_seen
 
     def when_and_where(self) -> str:
-        """Such as "in 14 s through gNB 10.0.0.7". It names a node that stands out."""
+        """Such as "in 14 s through 3 gNBs, mostly at UPF 10.0.0.7"."""
         when, gnbs = f"in {duration(self.span_us)}", len(self.tallies.get("gnb_ip", ()))
-        for name, node in (("gnb_ip", "gNB"), ("upf_ip", "UPF"), ("amf_ip", "AMF")):
-            tally = self.tallies.get(name, Counter())
-            for address, count in tally.most_common(1):
-                if count == tally.total() and (node == "gNB" or not gnbs):
-                    return f"{when} through {node} {address}"
-                if count == tally.total():
-                    return f"{when} through {counted(gnbs, 'gNB')} and {node} {address}"
-                if count >= 0.75 * tally.total():
-                    return f"{when}, mostly through {node} {address}"
-        return f"{when} through {counted(gnbs, 'gNB')}" if gnbs else when
+        widely = f"{when} through {counted(gnbs, 'gNB')}" if gnbs else when
+        everything = max(tally.total() for tally in self.tallies.values())
+        for node in ("gNB", "UPF", "AMF"):
+            for address, count in self.tallies.get(f"{node.lower()}_ip", Counter()).most_common(1):
+                if node == "gNB" and gnbs == 1:
+                    return f"{when} through gNB {address}"
+                if count >= 0.75 * everything:
+                    share = "all" if count == everything else "mostly"
+                    return f"{when if node == 'gNB' else widely}, {share} at {node} {address}"
+        return widely
 
     def evidence(self) -> dict[str, Any]:
         gnbs = len(self.tallies.get("gnb_ip", ()))

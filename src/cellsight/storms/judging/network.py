@@ -7,7 +7,7 @@ import polars as pl
 
 from cellsight.kernels import Ints, kernel
 from cellsight.signalling.procedures import PROCEDURES
-from cellsight.storms.events import SECOND
+from cellsight.storms.events import REGISTRATION, SECOND
 from cellsight.storms.judging.alerts import News
 from cellsight.storms.judging.batch import Batch, Mask
 from cellsight.storms.judging.clock import NEVER
@@ -47,19 +47,24 @@ class Network:
         self._add_history(batch)
         excused = self._excuse(batch, self._faults.push(batch, news))
         batch["accused"] = self._episodes.push(batch, excused, news)
+        batch["taken"] = batch["accused"].copy()
         for watch in self._crowds:
-            watch.push(batch, news)
+            batch["taken"][watch.push(batch, news)] = True
 
     def close(self, now: int, news: News) -> None:
-        for stage in (self._episodes, self._faults, *self._crowds):
-            stage.close(now, news)
+        self._episodes.close(now, news)
+        for watch in (self._faults, *self._crowds):
+            watch.close(now, news)
 
     def _add_history(self, batch: Batch) -> None:
-        """Since when the input has run unbroken, and whether each row's kind has ever worked."""
+        """For each row: since when the input has run unbroken, and what has worked in it."""
         clock = batch["clock"]
         resumes = np.diff(clock, prepend=self._last_row_at) > _BREAK_S * SECOND
         batch["watched_since"] = _latest(clock, resumes, self._watched_since)
         self._last_row_at, self._watched_since = int(clock[-1]), int(batch["watched_since"][-1])
+        registers = (batch["kind"] == REGISTRATION) & ~batch["failed"]
+        registers[0] |= self._working_kinds[REGISTRATION]
+        batch["shows_registrations"] = np.logical_or.accumulate(registers)
         batch["has_worked"] = np.empty(len(clock), np.bool_)
         _find_working(batch["kind"], batch["failed"], self._working_kinds, batch["has_worked"])
 

@@ -76,7 +76,7 @@ Tallies = dict[tuple[int, int], Tally]
 """By kind and session."""
 
 
-def add_tally(tallies: Tallies, what: tuple[int, int], tally: Tally) -> None:
+def _add_tally(tallies: Tallies, what: tuple[int, int], tally: Tally) -> None:
     if tallies.setdefault(what, tally) is not tally:
         tallies[what].extend(tally)
 
@@ -86,7 +86,8 @@ def add_tally(tallies: Tallies, what: tuple[int, int], tally: Tally) -> None:
 class Offender:
     id: str
     subscriber: str
-    first_seen: int
+    began_at: int
+    """The start of the run of repeats that raised it."""
     detected_at: int
     position: int
     """How many procedures, of anybody, came before the one that raised it."""
@@ -103,10 +104,13 @@ class Offender:
     def closes_at(self) -> int:
         return self.flagged_at + QUIET_S * SECOND
 
-    def resume(self) -> None:
-        for what, tally in self.undecided.items():
-            add_tally(self.tallies, what, tally)
-        self.undecided = {}
+    def add(self, kind: int, session: int, tally: Tally, *, is_decided: bool) -> None:
+        """A tally `is_decided` if a flagged procedure came at its end or later."""
+        if is_decided and self.undecided:
+            for what, earlier in self.undecided.items():
+                _add_tally(self.tallies, what, earlier)
+            self.undecided = {}
+        _add_tally(self.tallies if is_decided else self.undecided, (kind, session), tally)
 
     @property
     def procedures(self) -> int:
@@ -119,11 +123,17 @@ class Offender:
 
     @property
     def places(self) -> dict[str, Any]:
-        """Where its commonest procedures landed."""
+        """Where its loop landed. What it did only now and then is left out."""
         places: dict[str, Any] = {}
-        for _, tally in sorted(self.tallies.items(), key=lambda item: (item[1].total, item[0])):
-            places |= {k: v for k, v in zip(PLACES, tally.places, strict=True) if v is not None}
+        ranked = sorted((tally.total, what, tally.places) for what, tally in self.tallies.items())
+        for total, _, known in ranked:
+            if 3 * total >= ranked[-1][0]:
+                places |= {k: v for k, v in zip(PLACES, known, strict=True) if v is not None}
         return {name: places[name] for name in PLACES if name in places}
+
+    @property
+    def first_seen(self) -> int:
+        return min(tally.first for tally in self.tallies.values())
 
     @property
     def last_seen(self) -> int:
@@ -145,6 +155,7 @@ class Offender:
             "period_s": round(tally.period_us / SECOND, 3),
             "messages": self.messages or None,
             **self.places,
+            "likely": "part of an attack" if self.storm else "a faulty device",
             "network_incident": self.storm,
         }
         return Incident(

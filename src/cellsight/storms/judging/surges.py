@@ -25,6 +25,7 @@ LONGEST_SURGE_S = 6 * 3600
 """After this long, the new level is the usual one."""
 
 _DEVIATIONS = 5.0
+_HEADROOM = 1.5
 _FORGOTTEN_US = int(8 * MEMORY_S) * SECOND
 
 _SCOPE = np.dtype(
@@ -44,15 +45,18 @@ _SCOPE = np.dtype(
 class Rule(NamedTuple):
     """A surge is at least `floor` recent rows that are also unusual in one of two ways.
 
-    They are `ratio` times the usual number, once `warm_s` of the past are known; or they make up
-    `share` of the rows in their scope, which needs no past.
+    Once `warm_s` of the past are known, they are `ratio` times the usual number, and `least_odds`
+    to one against the other rows of their scope. Or they are `sure_odds` to one, whatever the past.
     """
 
     fade_s: float
     floor: float
     ratio: float
     warm_s: float
-    share: float = inf
+    least_odds: float = 0
+    sure_odds: float = inf
+    blind_s: float = 0
+    """The start of the input is passed over for this long."""
 
 
 @saved
@@ -69,9 +73,8 @@ class Surges:
         that those are weighed against, or neither.
         """
         slots, usual = self._scopes.find(scopes, clock), np.full(len(scopes), np.nan)
-        fade_s, floor, ratio, warm_s, share = map(float, rule)
         rows = slots, clock, watched_since, counts, others
-        _watch(self._scopes.rows, *rows, fade_s, floor, ratio, warm_s, share, usual)
+        _watch(self._scopes.rows, *rows, np.array(rule, np.float64), usual)
         return usual
 
 
@@ -83,16 +86,15 @@ def _watch(
     watched_since: Ints,
     counts: Mask,
     others: Mask,
-    fade_s: float,
-    floor: float,
-    ratio: float,
-    warm_s: float,
-    share: float,
+    rule: NDArray[np.float64],
     usual: NDArray[np.float64],
 ) -> None:
+    fade_s, floor, ratio, warm_s, least_odds, sure_odds, blind_s = rule
     for row in range(len(slots)):
         scope, now = scopes[slots[row]], clock[row]
-        start = max(watched_since[row], now - _FORGOTTEN_US)
+        start = max(watched_since[row] + int(blind_s) * SECOND, now - _FORGOTTEN_US)
+        if now < start:
+            continue
         overdue = scope.surge_since and now - scope.surge_since > LONGEST_SURGE_S * SECOND
         if scope.watched_since != watched_since[row] or scope.updated < start or overdue:
             scope.watched_since, scope.updated = watched_since[row], now if overdue else start
@@ -110,15 +112,18 @@ def _watch(
         scope.recent = scope.recent * kept + counts[row]
         scope.recent_others = scope.recent_others * kept + others[row]
 
-        rate = scope.past / scope.past_s if scope.past_s >= warm_s else 0.0
-        expected = rate * recent_s
+        is_warm = scope.past_s >= warm_s
+        rate = scope.past / scope.past_s if is_warm else 0.0
+        expected, bar = rate * recent_s, sure_odds * max(scope.recent_others, 1)
+        if is_warm:
+            unusual = max(ratio * expected, expected + _DEVIATIONS * sqrt(expected))
+            bar = min(bar, max(unusual, least_odds * scope.recent_others))
+        bar = max(bar, floor)
         # A surge lasts until it has sunk half-way back, so that it does not flicker.
-        ease = 0.5 if scope.surge_since else 1.0
-        bar = max((ratio - 1) * expected, _DEVIATIONS * sqrt(expected))
-        above_past = scope.past_s >= warm_s and scope.recent - expected >= ease * bar
-        dominant = scope.recent >= ease * share * (scope.recent + scope.recent_others)
-        if scope.recent >= ease * floor and (above_past or dominant):
+        if scope.recent >= ((bar + min(expected, bar)) / 2 if scope.surge_since else bar):
             scope.surge_since = scope.surge_since or now
+            # A great surge would otherwise take in everyday rows for long after its end.
+            scope.recent = min(scope.recent, _HEADROOM * bar)
             usual[row] = rate
         else:
             scope.surge_since = 0

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from cellsight.kernels import Ints
 from cellsight.storms.events import SECOND
@@ -83,22 +84,22 @@ class Watch:
 
     def _stands(self, crowd: Crowd, explained: Distinct) -> bool:
         """Whether most of it is unexplained, and it is more than the fading tail of a surge."""
-        left = 1 - crowd.members.share_in(explained)
+        left = 1 if crowd.impostors() else 1 - crowd.members.share_in(explained)
         least = max(SIGNALS[self.name].rule.floor / 2, 1.5 * crowd.usual)
         return left > 0.5 and left * crowd.load.procedures >= least
 
-    def _weigh(self, batch: Batch, sighting: Sighting) -> tuple[Ints, np.ndarray]:
+    def _weigh(self, batch: Batch, sighting: Sighting) -> tuple[Ints, NDArray[np.float64]]:
         """The members' rows, and for each scope their usual rate there if it is surging, or NaN."""
         signal = SIGNALS[self.name]
         rows = np.flatnonzero(sighting.members | sighting.others)
-        usual = np.empty((len(signal.scopes), len(rows)))
+        usual = np.empty((len(signal.rules), len(rows)))
         if len(rows):
-            columns = batch["clock"], batch["watched_since"], sighting.counts, sighting.others
-            clock, since, counts, others = (column[rows] for column in columns)
-            for rates, scope in zip(usual, signal.scopes, strict=True):
+            clock, since = batch["clock"][rows], batch["watched_since"][rows]
+            counts, others = sighting.counts[rows], sighting.others[rows]
+            for rates, (scope, rule) in zip(usual, signal.rules.items(), strict=True):
                 surges = self._surges.get(scope) or self._surges.setdefault(scope, Surges())
                 keys = _scope_keys(batch, scope, rows)
-                rates[:] = surges.push(signal.rule, keys, clock, since, counts, others)
+                rates[:] = surges.push(rule, keys, clock, since, counts, others)
         is_member = sighting.members[rows]
         return rows[is_member], usual[:, is_member]
 
@@ -110,7 +111,7 @@ class Watch:
     def _begin(self, rows: pl.DataFrame, rates: list[float], news: News) -> Crowd:
         """A crowd of what led up to the alarm in the last row, from where it left the usual."""
         signal, alarm = SIGNALS[self.name], rows.row(-1, named=True)
-        scope, usual = next(x for x in zip(signal.scopes, rates, strict=True) if not np.isnan(x[1]))
+        scope, usual = next(x for x in zip(signal.rules, rates, strict=True) if not np.isnan(x[1]))
         since = max(alarm["clock"] - self._look_back_us, self._judged_until)
         lead = pl.concat([*self._look_back, rows[:-1]]).tail(MAX_LOOK_BACK)
         lead = lead.filter(pl.col("clock") > since)
