@@ -12,7 +12,7 @@ from typer import Argument, Option
 
 from cellsight.cli import options
 from cellsight.cli.saving import check_folder, report_page, write_json
-from cellsight.cli.screen import complain, reading, show_table
+from cellsight.cli.screen import complain, reading, show_table, working
 
 if TYPE_CHECKING:
     import polars as pl
@@ -154,9 +154,10 @@ def train(
 
     how = options.how_to_read(format, timezone, dates, columns)
     check_folder(out)
-    model = slices.train(
-        *inputs, labels=labels, method=method, simulated_runs=simulated_runs, seed=seed, **how
-    )
+    with working("Training"):
+        model = slices.train(
+            *inputs, labels=labels, method=method, simulated_runs=simulated_runs, seed=seed, **how
+        )
     model.save(out)
     if model.held_out:
         _show_scores(model.held_out, stderr=str(out) == "-")
@@ -188,18 +189,19 @@ def evaluate(
     from cellsight import slices
 
     check_folder(out or "-")
-    scores = slices.evaluate(
-        *inputs,
-        labels=labels,
-        model=model,
-        bundled=bundled,
-        method=method,
-        classes=_split(classes),
-        folds=folds,
-        simulated_runs=simulated_runs,
-        seed=seed,
-        **options.how_to_read(format, timezone, dates, columns),
-    )
+    with working("Scoring"):
+        scores = slices.evaluate(
+            *inputs,
+            labels=labels,
+            model=model,
+            bundled=bundled,
+            method=method,
+            classes=_split(classes),
+            folds=folds,
+            simulated_runs=simulated_runs,
+            seed=seed,
+            **options.how_to_read(format, timezone, dates, columns),
+        )
     if out is not None:
         write_json(scores, out)
     _show_scores(scores, stderr=out == "-")
@@ -240,7 +242,8 @@ def study(
 
     how = options.how_to_read(format, timezone, dates, columns)
     page = report_page(out, "study")
-    results = slices.study(*inputs or (), labels=labels, folds=folds, seed=seed, **how)
+    with working("Studying"):
+        results = slices.study(*inputs or (), labels=labels, folds=folds, seed=seed, **how)
     write_study(page, results)
     write_json(results, page.with_suffix(".json"))
     complain(f"Report: {page}")
@@ -269,7 +272,8 @@ def compare(
 
     how = options.how_to_read(format, timezone, dates, columns)
     page = report_page(out, "comparison")
-    results = slices.compare(scenario, *inputs, labels=labels, runs=runs, seed=seed, **how)
+    with working("Comparing"):
+        results = slices.compare(scenario, *inputs, labels=labels, runs=runs, seed=seed, **how)
     write_comparison(page, results)
     write_json(results, page.with_suffix(".json"))
     complain(f"Report: {page}")

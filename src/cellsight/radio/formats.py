@@ -39,7 +39,8 @@ def recognise(source: Source) -> str | None:
     """The format of a log or capture. Tables are told apart as they are read."""
     if is_capture(source.head):
         return "mac-pcap"
-    return next((name for name, sign in _SIGNS.items() if sign.search(source.head)), None)
+    head = source.head.replace(b"\r", b"\n")
+    return next((name for name, sign in _SIGNS.items() if sign.search(head)), None)
 
 
 def read_records(
