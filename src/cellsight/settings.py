@@ -11,6 +11,8 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDic
 from cellsight.errors import InputError
 
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+AlertFormat = Literal["json", "ocsf", "eve", "cef"]
+Event = Literal["opened", "updated", "closed"]
 
 
 class Section(BaseModel):
@@ -40,6 +42,25 @@ class Server(Section):
     topic: str | None = None
 
 
+class Outlet(Section):
+    url: SecretStr
+    format: AlertFormat | None = None
+    events: Annotated[list[Event], Field(min_length=1)] = ["opened", "updated", "closed"]
+    secret_file: Path | None = None
+    headers: dict[str, SecretStr] = {}
+
+
+class Response(Section):
+    enabled: bool = False
+    ban_s: Annotated[Seconds, Field(le=366 * 86_400)] = 900
+    max_bans: Annotated[int, Field(ge=0, le=10_000)] = 100
+    allow: list[str] = Field(default=[], repr=False)
+    max_age_s: Annotated[float, Field(gt=0)] = 300
+    file: Path | None = None
+    command: list[str] = Field(default=[], repr=False)
+    timeout_s: Seconds = 10
+
+
 class Settings(BaseSettings):
     """docs/configuration.md describes each."""
 
@@ -56,6 +77,7 @@ class Settings(BaseSettings):
 
     method: Literal["default", "paper"] | None = None
     models: list[Path] = []
+    assigned: Path | None = None
 
     timezone: str | None = None
     dates: Literal["day-first", "month-first"] | None = None
@@ -67,6 +89,14 @@ class Settings(BaseSettings):
     silence_s: Seconds = 300
     checkpoint_s: Seconds = 10
     retention_days: Annotated[float, Field(gt=0)] = 30
+
+    alert_format: AlertFormat = "json"
+    outlets: list[Outlet] = []
+    webhook_secret: SecretStr | None = None
+    allowed_hosts: list[str] = ["localhost", "127.0.0.1", "::1"]
+    ca_file: Path | None = None
+    response: Response = Response()
+    pseudonym_key_file: Path | None = None
 
     log: Literal["text", "json"] | None = None
     metrics: Metrics = Metrics()

@@ -8,7 +8,10 @@ from pathlib import Path
 
 import polars as pl
 
+from cellsight.errors import InputError
+from cellsight.pseudonyms import Pseudonyms
 from cellsight.store.database import Database
+from cellsight.store.decisions import Decisions
 from cellsight.store.incidents import Incidents
 from cellsight.store.models import Models
 from cellsight.store.procedures import Procedures
@@ -31,6 +34,7 @@ TIMELINE_SCHEMA = pl.Schema(
     }
 )
 
+_KEY = "pseudonym key"
 _EXPIRING = ("incidents", "alerts", "parts", "timeline", "sources", "dead_letters")
 
 
@@ -40,6 +44,21 @@ class Store:
         self.incidents = Incidents(self.database)
         self.procedures = Procedures(self.database)
         self.models = Models(self.database)
+        self.decisions = Decisions(self.database)
+
+    def has_pseudonyms(self) -> bool:
+        return bool(self.database.bookmark(_KEY)[0])
+
+    def check_key(self, pseudonyms: Pseudonyms | None) -> None:
+        """A folder keeps to its first key, or to none, so that a subscriber has one name."""
+        given = pseudonyms.fingerprint if pseudonyms else ""
+        with self.database.writing():
+            if (kept := self.database.bookmark(_KEY)[0]) is None:
+                self.database.leave_bookmark(_KEY, kept := given)
+        if kept != given:
+            began = "no" if not kept else "another" if given else "a"
+            cause = f"was begun with {began} pseudonym key: keep to that, or use a new folder"
+            raise InputError(self.database.folder, cause)
 
     def extend_timeline(self, seconds: pl.DataFrame) -> None:
         """Of two accounts of one second, the fuller stands, so that a replay changes nothing."""
@@ -85,6 +104,7 @@ class Store:
         with self.database.writing() as db:
             for table in _EXPIRING:
                 db.execute(f"DELETE FROM {table} WHERE stored_at < ?", (before,))
+            self.decisions.expire(before)
         with self.database.explaining():
             for file in files:
                 (self.database.folder / file).unlink(missing_ok=True)

@@ -75,6 +75,33 @@ CREATE TABLE dead_letters (
     UNIQUE (source, place, reason)
 );
 
+-- The latest decision about each thing: see decisions.py. Times are in microseconds.
+CREATE TABLE decisions (
+    kind TEXT NOT NULL,
+    subject TEXT NOT NULL,
+    value TEXT NOT NULL,
+    incident TEXT,
+    reason TEXT NOT NULL,
+    actor TEXT NOT NULL,
+    made_at INTEGER NOT NULL,
+    ends_at INTEGER NOT NULL,
+    is_shared INTEGER NOT NULL, -- whether a cluster's topic has it
+    PRIMARY KEY (kind, subject)
+) WITHOUT ROWID;
+CREATE INDEX decisions_by_end ON decisions (kind, ends_at);
+CREATE INDEX unshared_decisions ON decisions (kind) WHERE NOT is_shared;
+
+CREATE TABLE audit (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    time INTEGER NOT NULL,
+    action TEXT NOT NULL,
+    subject TEXT NOT NULL,
+    incident TEXT,
+    actor TEXT NOT NULL,
+    reason TEXT NOT NULL
+);
+CREATE INDEX audit_by_subject ON audit (subject);
+
 -- Where each reader and outlet has got to.
 CREATE TABLE bookmarks (
     name TEXT PRIMARY KEY,
