@@ -95,7 +95,10 @@ def write_comparison(path: str | os.PathLike[str], comparison: Mapping[str, Any]
             {"name": name, "x": row[name], "y": list(range(101)), "line": {"color": colour}}
             for name, colour in (("real", BLUE), ("simulated", ORANGE))
         ]
-        layout = {"xaxis": axis(row["measure"], type="log"), "yaxis": axis("Percentile")}
+        layout = {
+            "xaxis": {"type": "log", "minorloglabels": "complete"},
+            "yaxis": axis("Percentile"),
+        }
         sections.setdefault(row["slice"], []).append(Chart(row["measure"], traces, layout, 260))
     for name, charts in list(sections.items())[1:]:
         sections[name] = [tuple(charts[start : start + 3]) for start in range(0, len(charts), 3)]

@@ -55,7 +55,7 @@ class Tally:
             confidence = pl.col("confidence").cast(pl.Float64)
             level = (confidence * _CONFIDENCE_BINS).ceil().alias("level")
             self._counts.append(
-                judged.group_by("recording", "label", "slice", level, maintain_order=True).agg(
+                judged.group_by("recording", "label", "slice", level).agg(
                     pl.len().cast(pl.Int64), confidence.sum(), pl.col("unfamiliar").sum()
                 )
             )
@@ -109,8 +109,9 @@ def _calibration_error(counts: pl.DataFrame) -> float:
     """The mean gap between confidence and accuracy, over ten levels, with classes weighed alike."""
     records = pl.col("len").sum().over("label")
     excess = (pl.col("confidence") - pl.col("len") * (pl.col("label") == pl.col("slice"))) / records
-    levels = counts.select("level", excess=excess).group_by("level", maintain_order=True).sum()
-    return float(levels["excess"].abs().sum()) / counts["label"].n_unique()
+    levels = counts.select("level", excess.alias("excess")).group_by("level").sum()
+    # Rounded, because the last digits depend on the order in which Polars adds.
+    return round(float(levels["excess"].abs().sum()) / counts["label"].n_unique(), 6)
 
 
 def _timing(spells: pl.DataFrame) -> dict[str, Any]:
