@@ -50,6 +50,7 @@ def watch(
         list[Path] | None, Option(help="A model file from `train`; one for each job.")
     ] = None,
     method: options.Method = None,
+    assigned: options.Assigned = None,
     config: options.Config = None,
     timezone: options.Timezone = None,
     dates: options.Dates = None,
@@ -63,6 +64,7 @@ def watch(
     from cellsight.live.verbs import run_watch
 
     given = {"data": data, "alerts": alerts, "verdicts": verdicts, "method": method, "speed": speed}
+    given["assigned"] = assigned
     how = options.how_to_read(None, timezone, dates, columns)
     run_watch(
         settle(config, sources=sources, models=model, exit_at_end=exit_at_end, **given, **how), stop

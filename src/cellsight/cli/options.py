@@ -31,6 +31,10 @@ Method = Annotated[
 Labels = Annotated[
     Path | None, Option(help="The labels, if they are not in labels.csv beside the recording.")
 ]
+Assigned = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="A table of each UE's slice (ue, slice): raise slice misuse."),
+]
 Seed = Annotated[int, Option(min=0, max=2**31 - 1, help="The same seed gives the same result.")]
 
 Data = Annotated[

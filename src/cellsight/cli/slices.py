@@ -13,10 +13,12 @@ from typer import Argument, Option
 from cellsight.cli import options
 from cellsight.cli.saving import check_folder, report_page, write_json
 from cellsight.cli.screen import complain, reading, show_table, working
+from cellsight.cli.storms import show_incidents
 
 if TYPE_CHECKING:
     import polars as pl
 
+    from cellsight.live.misuse import FileRun
 
 app = typer.Typer(help="Which kind of traffic each UE sends.", no_args_is_help=True)
 
@@ -80,6 +82,10 @@ def classify(
     method: options.Method = None,
     classes: Classes = None,
     explain: Annotated[bool, Option("--explain", help="Say what drove each verdict.")] = False,
+    assigned: options.Assigned = None,
+    incidents: Annotated[
+        str | None, Option(metavar="OUT", help="A table for the incidents that --assigned finds.")
+    ] = None,
     format: Format = None,
     timezone: options.Timezone = None,
     dates: options.Dates = None,
@@ -95,9 +101,12 @@ def classify(
         raise typer.BadParameter(
             "reasons are a column of the verdicts: give -o", param_hint="--explain"
         )
+    if incidents is not None and assigned is None:
+        raise typer.BadParameter("needs --assigned", param_hint="--incidents")
+    misuse = assigned and _misuse_run(assigned, incidents)
     summary = slices.Summary()
     with reading(inputs) as sources:
-        verdicts = slices.iter_verdicts(
+        verdicts = (misuse or slices).iter_verdicts(
             *sources,
             model=model,
             method=method,
@@ -109,7 +118,11 @@ def classify(
             deque(map(summary.add, verdicts), maxlen=0)
         else:
             tables.write_table(map(summary.add, verdicts), out)
-    _show_ues(summary.table(), stderr=out == "-")
+    _show_ues(summary.table(), stderr="-" in (out, incidents))
+    if misuse:
+        if incidents is not None:
+            tables.write_table([misuse.incidents()], incidents)
+        show_incidents(misuse.incidents(), stderr="-" in (out, incidents))
 
 
 @app.command()
@@ -278,6 +291,15 @@ def compare(
     write_json(results, page.with_suffix(".json"))
     complain(f"Report: {page}")
     _show(comparison_table(results))
+
+
+def _misuse_run(assigned: Path, incidents: str | None) -> FileRun:
+    from cellsight import tables
+    from cellsight.live.misuse import FileRun
+
+    if incidents is not None:
+        tables.check_output(incidents)
+    return FileRun(assigned)
 
 
 def _split(classes: str | None) -> list[str] | None:

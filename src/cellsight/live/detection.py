@@ -11,6 +11,7 @@ import polars as pl
 
 from cellsight.errors import InputError
 from cellsight.live import notices
+from cellsight.live.misuse.episodes import SLICE_MISUSE
 from cellsight.live.ordering import BEGINNING, NS_PER_US
 from cellsight.live.sieve import JUMP_US
 from cellsight.live.station import Station
@@ -33,7 +34,8 @@ def abandoned(station: Station, error: InputError) -> pl.DataFrame:
     """With no checkpoint to go on from, the alerts that close its incidents as they stand."""
     _log.warning("%s; the open incidents are closed as they stand", error)
     still_open = station.store.incidents.still_open()
-    return notices.closed(still_open.filter(~pl.col("behaviour").is_in(notices.BEHAVIOURS)))
+    is_not_its_own = pl.col("behaviour").is_in([*notices.BEHAVIOURS, SLICE_MISUSE])
+    return notices.closed(still_open.filter(~is_not_its_own))
 
 
 class Detection:

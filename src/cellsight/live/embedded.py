@@ -29,6 +29,8 @@ def run(station: Station, stop: Event) -> None:
         with station.slicing(source) as slicing:
             for records in paced(batches, settings.speed, stop) if settings.speed else batches:
                 slicing.feed(records)
+            if not stop.is_set():
+                slicing.end()
 
     with ExitStack() as stack:
         stack.enter_context(_alone_in(store.database.folder))

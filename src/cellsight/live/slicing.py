@@ -6,7 +6,9 @@ from threading import Lock
 import polars as pl
 
 from cellsight.learning import Model
+from cellsight.live.misuse.watching import Lookout
 from cellsight.slices.bases import Described, Describer
+from cellsight.slices.resources import resources
 from cellsight.slices.verdicts import Judge
 from cellsight.store import Store
 
@@ -17,7 +19,6 @@ _SECOND_US = 1_000_000
 _OPEN_US = 5 * _SECOND_US
 """Lines are out of order by far less, so no record can still add to a second older than this."""
 _KEY = ("second", "cell", "ue", "slice")
-_IS_BLOCK = pl.col("channel").is_in(["PDSCH", "PUSCH"])
 
 
 class Slicing:
@@ -29,8 +30,10 @@ class Slicing:
         store: Store,
         model: Callable[[], Model],
         emit: Callable[[str, pl.DataFrame], None],
+        lookout: Lookout | None = None,
     ) -> None:
         self._source, self._store, self._model, self._emit = source, store, model, emit
+        self._lookout = lookout
         self._judged_by = model()
         self._judge = Judge(self._judged_by)
         self._describer = Describer(self._judge.basis)
@@ -51,18 +54,28 @@ class Slicing:
         self._give(self._describer.finish())
         self.save()
 
+    def end(self) -> None:
+        """The source is over. After a mere `finish`, its incidents stay open for the next run."""
+        self.finish()
+        with self._saving:
+            if self._lookout:
+                self._lookout.finish()
+
     def save(self) -> None:
         with self._saving:
             taken = self._unsaved[:]
             del self._unsaved[: len(taken)]
             if not taken:
+                if self._lookout:
+                    self._lookout.rest()
                 return
             verdicts, records = (
                 pl.concat(frames, how="diagonal") for frames in zip(*taken, strict=True)
             )
-            seconds = (
-                pl.concat([*self._open_seconds, _by_second(verdicts, records)]).group_by(_KEY).sum()
-            )
+            verdicts = verdicts.hstack(resources(records))
+            if self._lookout:
+                self._lookout.feed(verdicts, self._judged_by)
+            seconds = pl.concat([*self._open_seconds, _by_second(verdicts)]).group_by(_KEY).sum()
             latest = verdicts["time"].to_physical()[-1] or 0
             self._open_seconds = [seconds.filter((pl.col("second") - latest).abs() <= _OPEN_US)]
             mean = pl.col("confidence") / pl.col("records")
@@ -78,10 +91,9 @@ class Slicing:
             self.save()
 
 
-def _by_second(verdicts: pl.DataFrame, records: pl.DataFrame) -> pl.DataFrame:
+def _by_second(verdicts: pl.DataFrame) -> pl.DataFrame:
     return (
-        verdicts.hstack(records.select("prbs", "tb_len"))
-        .lazy()
+        verdicts.lazy()
         .filter(pl.col("slice") != "idle", pl.col("time").is_not_null())
         .group_by(
             (pl.col("time").to_physical() // _SECOND_US * _SECOND_US).alias("second"),
@@ -92,8 +104,8 @@ def _by_second(verdicts: pl.DataFrame, records: pl.DataFrame) -> pl.DataFrame:
         .agg(
             records=pl.len().cast(pl.Int64),
             confidence=pl.col("confidence").cast(pl.Float64).sum(),
-            prbs=pl.when(_IS_BLOCK).then("prbs").cast(pl.Int64).sum(),
-            bytes=pl.when(_IS_BLOCK).then("tb_len").cast(pl.Int64).sum(),
+            prbs=pl.col("prbs").sum(),
+            bytes=pl.col("block_bytes").sum(),
         )
         .with_columns(pl.col("slice").cast(pl.String))
         .collect()

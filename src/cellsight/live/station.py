@@ -2,13 +2,14 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import Lock
 
 import polars as pl
 
 from cellsight.files import report_losses
+from cellsight.live.misuse.watching import AssignedFile, Lookout
 from cellsight.live.models import InForce
 from cellsight.live.monitoring import Metrics
 from cellsight.live.notices import silence_alerts
@@ -18,6 +19,7 @@ from cellsight.settings import Settings
 from cellsight.store import Store
 from cellsight.store.alerts_file import AlertsFile
 from cellsight.store.database import open_private
+from cellsight.tables import TableOptions
 from cellsight.tables.writing import to_json_lines
 
 _DAY_S = 86_400
@@ -43,6 +45,10 @@ class Every:
 class Station:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        options = TableOptions(settings.timezone, settings.dates, settings.columns)
+        self._assigned = AssignedFile(settings.assigned, options) if settings.assigned else None
+        self.raise_misuse: Callable[[pl.DataFrame], object] = self.publish
+        """A worker sends these alerts to its cluster, and hears of them from there."""
         self.store = Store(settings.data_folder(), create=True)
         self.models = InForce(self.store, settings)
         self.metrics = Metrics()
@@ -72,7 +78,9 @@ class Station:
 
     @contextmanager
     def slicing(self, source: str) -> Iterator[Slicing]:
-        slicing = Slicing(source, self.store, lambda: self.models["slices"], self._emit)
+        assigned = self._assigned
+        lookout = Lookout(source, assigned, self.store, self.raise_misuse) if assigned else None
+        slicing = Slicing(source, self.store, lambda: self.models["slices"], self._emit, lookout)
         self._slicings.append(slicing)
         try:
             yield slicing
@@ -91,6 +99,8 @@ class Station:
         for slicing in list(self._slicings):
             slicing.save()
         self.models.refresh()
+        if self._assigned:
+            self._assigned.refresh()
         self._catch_up()
         self.metrics.open_incidents = self.store.incidents.count_open()
         with self.store.database.writing():

@@ -19,6 +19,7 @@ from cellsight.slices.bases import describe, feature_table
 from cellsight.slices.examples import no_labels
 from cellsight.slices.paper_study import run_study
 from cellsight.slices.recordings import Recording, find_recordings
+from cellsight.slices.resources import resources
 from cellsight.slices.scoring import Tally
 from cellsight.slices.simulation import iter_simulation
 from cellsight.slices.simulation.comparison import compare_distributions
@@ -65,12 +66,16 @@ def iter_verdicts(
     method: str | None = None,
     classes: Sequence[str] | None = None,
     explain: bool = False,
+    with_resources: bool = False,
     **reading: Unpack[Reading],
 ) -> Iterator[pl.DataFrame]:
     judge = Judge(MODELS.load(model, method), classes, explain=explain)
-    return _each_source(
-        inputs, reading, lambda batches: map(judge.judge, describe(batches, judge.basis))
-    )
+
+    def stage(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+        for part in describe(batches, judge.basis):
+            yield judge.judge(part).hstack(resources(part.records) if with_resources else [])
+
+    return _each_source(inputs, reading, stage)
 
 
 def features(*inputs: Input, method: str | None = None, **reading: Unpack[Reading]) -> pl.DataFrame:

@@ -192,7 +192,10 @@ class Partition:
                 self._slicings[source] = stack.enter_context(self._station.slicing(source)), stack
             self._slicings[source][0].feed(records)
         if (envelope.is_first or envelope.is_last) and source in self._slicings:
-            self._slicings.pop(source)[1].close()
+            slicing, finishing = self._slicings.pop(source)
+            with finishing:
+                if envelope.is_last:
+                    slicing.end()
 
     def _take_json(self, messages: list[Message]) -> None:
         def refuse(index: int, cause: str) -> None:

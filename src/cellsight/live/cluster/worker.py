@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from threading import Event
 
+import polars as pl
 from confluent_kafka import (
     OFFSET_BEGINNING,
     Consumer,
@@ -59,6 +60,7 @@ class _Worker:
         alerts = AlertReader(topics, str(described[topics.alerts].topic_id), station.store)
         self._alerts = stack.enter_context(closing(alerts))
         self._sender = Sender(topics)
+        station.raise_misuse = self._send_now
         self._health = Health(topics.url)
         self._owned: dict[int, _Owned] = {}
         self._judging: Judging | None = None
@@ -116,12 +118,19 @@ class _Worker:
         if self._judging:
             self._judging.checkpoint()
         self._sender.confirm()
-        while not self._alerts.is_at_end():
-            self._alerts.pass_on(self._station.publish, _WAIT_S)
         self.keep_house()
+        self._hear_all_alerts()
         for owned in self._owned.values():
             self._station.store.procedures.gather(owned.partition.name, everything=True)
         self._station.warn_of_losses(self.healths())
+
+    def _send_now(self, alerts: pl.DataFrame) -> None:
+        send_alerts(self._sender, self._topics, alerts)
+        self._sender.confirm()
+
+    def _hear_all_alerts(self) -> None:
+        while not self._alerts.is_at_end():
+            self._alerts.pass_on(self._station.publish, _WAIT_S)
 
     def _fetch(self) -> dict[int, tuple[list[Message], bool]]:
         """For each partition with news: its messages, and whether they reach its end."""
@@ -154,12 +163,7 @@ class _Worker:
                 lambda: self._consumer.get_watermark_offsets(self._named(number), TIMEOUT_S)
             )
             if low > partition.next_offset:
-                send_alerts(
-                    self._sender,
-                    self._topics,
-                    gap_alerts(partition.name, partition.next_offset, low),
-                )
-                self._sender.confirm()
+                self._send_now(gap_alerts(partition.name, partition.next_offset, low))
 
     def _post(self, number: int, owned: _Owned) -> None:
         scored, flag = owned.partition.release()
@@ -206,6 +210,7 @@ class _Worker:
         self._has_joined = True
         if not assigned:
             return
+        self._hear_all_alerts()  # slice misuse goes on from the incidents that are open
         committed = self._topics.insist(lambda: _committed(consumer, assigned))
         for it in committed:
             if it.partition >= self._partitions:
