@@ -1,0 +1,1 @@
+"""Times each feature beside its peer, in one run: `python -m benchmarks --help`."""
