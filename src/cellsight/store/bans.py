@@ -1,12 +1,14 @@
 """The block-list and the allow-list. Whoever asks for a ban, it passes the same guards here."""
 
 import re
-from datetime import UTC, datetime
+from collections.abc import Iterable
+
+import polars as pl
 
 from cellsight.errors import InputError
 from cellsight.pseudonyms import PSEUDONYM, Pseudonyms
 from cellsight.settings import Settings
-from cellsight.store.decisions import FOREVER, Decision, Kind, now_us
+from cellsight.store.decisions import FOREVER, Decision, Kind, now_us, to_datetime
 from cellsight.store.folder import Store
 
 BANNED = "banned"
@@ -15,6 +17,30 @@ MAX_BAN_S = 366 * 86_400
 """Every ban ends. For longer than this, bar the subscription in the core."""
 
 _IMSI = re.compile(r"[0-9]{5,15}")
+_TIME = pl.Datetime("us", "UTC")
+_TABLE = {
+    "subscriber": pl.String(),
+    "state": pl.String(),
+    "since": _TIME,
+    "until": _TIME,
+    "incident": pl.String(),
+    "actor": pl.String(),
+    "reason": pl.String(),
+}
+
+
+def is_name(subscriber: str) -> bool:
+    """Whether it lasts, and is safe as a command's argument: an IMSI or a pseudonym."""
+    return bool(_IMSI.fullmatch(subscriber) or re.fullmatch(PSEUDONYM, subscriber))
+
+
+def ban_table(decisions: Iterable[Decision]) -> pl.DataFrame:
+    """Bans or allowances, as the block-list's file and the command line show them."""
+    rows = [
+        (it.subject, it.value, *map(to_datetime, it[-2:]), it.incident, it.actor, it.reason)
+        for it in decisions
+    ]
+    return pl.DataFrame(rows, _TABLE, orient="row")
 
 
 class Bans:
@@ -22,6 +48,7 @@ class Bans:
 
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store, self._decisions, self._response = store, store.decisions, settings.response
+        self._state = BANNED if self._response.enabled else DRY_RUN
         self._pseudonyms = Pseudonyms.of(settings)
         if self._pseudonyms:
             store.check_key(self._pseudonyms)
@@ -70,12 +97,11 @@ class Bans:
         name, seconds = self.name(subscriber), self._response.ban_s if seconds is None else seconds
         if not 0 < seconds <= MAX_BAN_S:
             raise InputError("a ban", "must last for more than 0 seconds, and a year at most")
-        value = BANNED if self._response.enabled else DRY_RUN
         with self._store.database.writing():
-            if not (refusal := self._refusal(name, value)):
+            if not (refusal := self.refusal(name)):
                 ends_at = now_us() + int(seconds * 1e6)
-                reason = f"{reason}, " * bool(reason) + f"until {_moment(ends_at)}"
-                ban = Decision("ban", name, value, incident, reason, actor, ends_at=ends_at)
+                reason = f"{reason}, " * bool(reason) + f"until {to_datetime(ends_at):%FT%TZ}"
+                ban = Decision("ban", name, self._state, incident, reason, actor, ends_at=ends_at)
                 return self._decisions.make(ban)
             self._decisions.note("refused", name, incident, actor, refusal)
         raise InputError(name, f"is not banned: {refusal}")
@@ -100,7 +126,8 @@ class Bans:
             raise InputError(name, "is allowed by the setting response.allow: take it out there")
         return self._end("allow", name, "disallowed", actor, reason)
 
-    def _refusal(self, name: str, value: str) -> str | None:
+    def refusal(self, name: str) -> str | None:
+        """Why a ban would be refused now, if it would."""
         if self.is_allowed(name):
             return "it is on the allow-list"
         if not (self._pseudonyms or _IMSI.fullmatch(name)):
@@ -108,12 +135,12 @@ class Bans:
             if any(map(_IMSI.fullmatch, allowed)):
                 return "without the pseudonym key, it cannot be checked against the allow-list"
         current = self._decisions.get("ban", name)
-        if current and current.value == BANNED and value == DRY_RUN:
+        if current and current.value == BANNED and self._state == DRY_RUN:
             return "a dry run does not replace its real ban"
         ((others,),) = self._store.database.query(
             "SELECT count(*) FROM decisions "
             "WHERE kind = 'ban' AND ends_at > ? AND value = ? AND subject != ?",
-            *(now_us(), value, name),
+            *(now_us(), self._state, name),
         )
         if others >= self._response.max_bans:
             return f"the cap of {self._response.max_bans:,} bans is reached"
@@ -125,7 +152,3 @@ class Bans:
                 ended = current._replace(value=value, reason=reason, actor=actor, ends_at=now_us())
                 self._decisions.make(ended)
         return bool(current)
-
-
-def _moment(time_us: int) -> str:
-    return f"{datetime.fromtimestamp(time_us / 1e6, UTC):%FT%TZ}"

@@ -15,6 +15,8 @@ Kind = Literal["ban", "allow", "mark", "enforced", "place"]
 """`enforced` is what the hook has carried out, and `place` how far an outlet has come."""
 
 FOREVER = 2**63 - 1
+BEGUN = "ban begun"
+"""An `enforced` whose command has not yet ended well."""
 MAX_AUDIT_LINES = 1_000_000
 """About 150 MB. Retention ends a line's life long before this, unless a hook fails for months."""
 
@@ -98,6 +100,11 @@ class Decisions:
     def unshared(self) -> list[Decision]:
         """Those that a cluster's topic does not have yet."""
         return self._where("NOT is_shared")
+
+    def share_again(self) -> None:
+        """For a topic that is new, and so has none of them."""
+        with self.database.writing() as db:
+            db.execute("UPDATE decisions SET is_shared = 0")
 
     def merge(self, shared: Iterable[Decision]) -> None:
         """Take in what the topic has, this folder's own decisions included."""

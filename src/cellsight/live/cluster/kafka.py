@@ -1,4 +1,4 @@
-"""A deployment's three Kafka topics, and clients that are set up to lose nothing."""
+"""A deployment's four Kafka topics, and clients that are set up to lose nothing."""
 
 import logging
 import re
@@ -55,6 +55,7 @@ class Topics:
             f"{prefix}.alerts",
             f"{prefix}.state",
         )
+        self.decisions = f"{prefix}.decisions"
         self._settings = settings
         self._servers = parts.netloc
         self._complaint: str | None = None
@@ -65,6 +66,9 @@ class Topics:
         known = {
             self.records: NewTopic(self.records, self._settings.cluster.partitions),
             self.alerts: NewTopic(self.alerts, 1, config={"retention.ms": str(retention_ms)}),
+            self.decisions: NewTopic(
+                self.decisions, 1, config={"cleanup.policy": "compact", "segment.ms": "86400000"}
+            ),
             self.state: NewTopic(
                 self.state,
                 1,
@@ -169,7 +173,7 @@ class Sender:
         self._topics, self._producer = topics, topics.producer()
         self._failure: KafkaError | None = None
 
-    def send(self, topic: str, value: bytes, **message: Any) -> None:
+    def send(self, topic: str, value: bytes | None, **message: Any) -> None:
         while True:
             try:
                 self._producer.produce(topic, value, on_delivery=self._delivered, **message)
