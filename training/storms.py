@@ -1,8 +1,9 @@
 """Rebuilds the bundled storm models: `python -m training.storms [--lab DIR]`.
 
 The default model comes from `storms-lab/`, which holds the procedures and labels of the Open5GS lab
-runs, and from the simulator. `--lab` first remakes those tables from the captures. The paper's
-model comes from its own scenario, simulated, and is scored on the lab runs.
+runs, and from the simulator. It is scored on lab runs held out whole, and on a simulated day.
+The paper's model comes from the lab's run of its scenario, and is scored on the other runs.
+`--lab` first remakes the tables from the captures.
 """
 
 import argparse
@@ -14,9 +15,6 @@ from pathlib import Path
 
 from cellsight import storms
 from cellsight.storms.models import MODELS
-from cellsight.storms.paper.classifiers import PAPERS_CHOICE
-from cellsight.storms.training import paper_fit
-from cellsight.storms.verbs import simulated
 
 TABLES = Path(__file__).resolve().with_name("storms-lab")
 
@@ -37,10 +35,15 @@ def main() -> None:
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     # A model names its recordings, and must not name this checkout.
     with chdir(TABLES.parent):
-        paper = paper_fit([simulated("paper", 0)], PAPERS_CHOICE, 0)([0])
-        scores = storms.evaluate(TABLES.name, model=paper)
+        runs = sorted(Path(TABLES.name).iterdir())
+        paper = storms.train(Path(TABLES.name, "paper"), method="paper")
+        scores = storms.evaluate(*(run for run in runs if run.name != "paper"), model=paper)
         replace(paper, held_out=scores).save(MODELS.path("paper"))
-        storms.train(TABLES.name).save(MODELS.path("default"))
+        default = storms.train(TABLES.name)
+        logging.info("Scoring a simulated day on which nothing is wrong.")
+        day = storms.evaluate(scenario="hectic-day", seed=1, model=default)
+        scores = {**default.held_out, "simulated_normal_day": day}
+        replace(default, held_out=scores).save(MODELS.path("default"))
 
 
 if __name__ == "__main__":

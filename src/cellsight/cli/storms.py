@@ -23,7 +23,7 @@ from cellsight.cli.options import (
     how_to_read,
 )
 from cellsight.cli.saving import check_folder, report_page, write_json
-from cellsight.cli.screen import complain, reading, show_table
+from cellsight.cli.screen import complain, reading, show_table, working
 
 if TYPE_CHECKING:
     import polars as pl
@@ -112,7 +112,7 @@ def detect(
         incidents = storms.detect(*sources, model=model, method=method, **how)
     if out:
         tables.write_table(incidents, out)
-    _show_incidents(incidents, stderr=out == "-")
+    show_incidents(incidents, stderr=out == "-")
 
 
 @app.command(epilog="Example: cellsight storms features xdr.csv --method paper -o minutes.csv")
@@ -146,7 +146,7 @@ def train(
     model: Annotated[Path | None, Option(help="The model to calibrate. [the bundled one]")] = None,
     false_alarms: Annotated[
         float, Option(min=0, max=1e9, help="False incidents allowed in 100,000 subscriber-days.")
-    ] = 0.5,
+    ] = 0.25,
     spells: Spells = 100_000,
     dataset: Dataset = "total",
     selection: Selection = "chi-square",
@@ -160,22 +160,23 @@ def train(
     dates: Dates = None,
     columns: Columns = None,
 ) -> None:
-    """Fit a model to labelled recordings; or, with no storm labelled, calibrate on normal traffic."""
+    """Fit a model to labelled recordings; or, with no storm labelled, calibrate one."""
     from cellsight import storms
 
     check_folder(out)
-    fitted = storms.train(
-        *inputs,
-        labels=labels,
-        method=method,
-        recipe=_recipe(dataset, selection, feature_count, classifier),
-        model=model,
-        false_alarms=false_alarms,
-        spells=spells,
-        folds=folds,
-        seed=seed,
-        **_how(format, interfaces, timezone, dates, columns),
-    )
+    with working("Training"):
+        fitted = storms.train(
+            *inputs,
+            labels=labels,
+            method=method,
+            recipe=_recipe(dataset, selection, feature_count, classifier),
+            model=model,
+            false_alarms=false_alarms,
+            spells=spells,
+            folds=folds,
+            seed=seed,
+            **_how(format, interfaces, timezone, dates, columns),
+        )
     fitted.save(out)
     if calibrated := fitted.training_data.get("calibrated_on"):
         complain(
@@ -218,19 +219,20 @@ def evaluate(
         raise typer.BadParameter("give a recording or --scenario")
     if out:
         check_folder(Path(out))
-    scores = storms.evaluate(
-        *inputs or (),
-        labels=labels,
-        model=model,
-        method=method,
-        bundled=bundled,
-        scenario=scenario,
-        recipe=_recipe(dataset, selection, feature_count, classifier),
-        spells=spells,
-        folds=folds,
-        seed=seed,
-        **_how(format, interfaces, timezone, dates, columns),
-    )
+    with working("Scoring"):
+        scores = storms.evaluate(
+            *inputs or (),
+            labels=labels,
+            model=model,
+            method=method,
+            bundled=bundled,
+            scenario=scenario,
+            recipe=_recipe(dataset, selection, feature_count, classifier),
+            spells=spells,
+            folds=folds,
+            seed=seed,
+            **_how(format, interfaces, timezone, dates, columns),
+        )
     if out:
         write_json(scores, out)
     _show_scores(scores, stderr=out == "-")
@@ -238,7 +240,9 @@ def evaluate(
 
 @app.command(epilog="Example: cellsight storms simulate attacks -o attacks.parquet")
 def simulate(
-    scenario: Annotated[str, Argument(help="A TOML file, or day, attacks, outages or paper.")],
+    scenario: Annotated[
+        str, Argument(help="A TOML file, or day, hectic-day, attacks, outages or paper.")
+    ],
     out: Out,
     labels: Annotated[str | None, Option(help="Also write a row for each subscriber here.")] = None,
     seed: Seed = 0,
@@ -250,7 +254,8 @@ def simulate(
     for path in filter(None, (out, labels)):
         tables.check_output(path)
     procedures, roster = storms.iter_simulation(scenario, seed=seed), Roster()
-    tables.write_table(roster.following(procedures) if labels else procedures, out)
+    with working("Simulating"):
+        tables.write_table(roster.following(procedures) if labels else procedures, out)
     if labels:
         tables.write_table(roster.subscribers(), labels)
 
@@ -276,7 +281,8 @@ def study(
     report = report_page(out, "study")
     complain("Fitting the paper's whole grid. It takes a few minutes.")
     how = _how(format, interfaces, timezone, dates, columns)
-    results = storms.study(*inputs or (), labels=labels, seed=seed, **how)
+    with working("Fitting"):
+        results = storms.study(*inputs or (), labels=labels, seed=seed, **how)
     write_study(report, results)
     write_json(results, report.with_suffix(".json"))
     table = headline_table(results)
@@ -301,7 +307,7 @@ def _recipe(dataset: str, selection: str, count: int, classifier: str | None) ->
     return Recipe(dataset, selection, count, classifier or PAPERS_CHOICE.classifier, parameters)
 
 
-def _show_incidents(incidents: pl.DataFrame, *, stderr: bool) -> None:
+def show_incidents(incidents: pl.DataFrame, *, stderr: bool) -> None:
     import polars as pl
 
     if incidents.is_empty():
@@ -336,7 +342,10 @@ def _show_scores(scores: Mapping[str, Any], *, stderr: bool) -> None:
         "Balanced accuracy": number(scores["balanced_accuracy"], ".2%"),
         "Median delay": number(scores["median_delay_s"], ".1f", " s"),
         "The same, loops of up to 7 s": number(scores["median_delay_fast_loops_s"], ".1f", " s"),
-        "False incidents": f"{scores['false_incidents']:,} in {scores['subscriber_days']:,.1f} subscriber-days",
+        "False incidents": (
+            f"{scores['false_incidents']:,} in {scores['subscriber_days']:,.1f} subscriber-days"
+        ),
+        "Incidents of unlabelled subscribers": f"{scores['incidents_of_unlabelled_subscribers']:,}",
         "Network incidents": ", ".join(
             f"{n:,} {name}" for name, n in scores["network_incidents"].items()
         )

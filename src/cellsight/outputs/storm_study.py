@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from cellsight.outputs.charts import Chart, bars, confusion, lines
+from cellsight.outputs.charts import Chart, confusion, lines
 from cellsight.outputs.report import Block, Figures, Listing, Note, write_report
 
 Study = Mapping[str, Any]
@@ -28,9 +28,9 @@ _NAMES = {
 def write_study(path: str | os.PathLike[str], study: Study) -> None:
     columns, total = _columns(study), study["data_sets"]["total"]
     lead = (
-        f"The paper's features and classifiers on {total['normal'] + total['storm']:,} rows, one for "
-        "each subscriber and minute. Its split shuffles them, which puts each attacker on both "
-        f"sides. Holding whole {study['held_out_by']}s out shows what to expect of new ones."
+        f"The paper's features and classifiers on {total['normal'] + total['storm']:,} rows, "
+        "one for each subscriber and minute. Its split shuffles them, which puts each attacker on "
+        f"both sides. Holding whole {study['held_out_by']}s out shows what to expect of new ones."
     )
     notes = [
         Note(f"Simulated, and so no evidence about a real network: {name}.")
@@ -152,7 +152,7 @@ def _by_data_set(study: Study, measure: str) -> Chart:
             )
             series.setdefault(_NAMES[row["classifier"]], []).append(value)
     names = [_NAMES[name] for name in study["data_sets"]]
-    return bars(f"{measure} with chi-square's four features", names, series, measure)
+    return lines(f"{measure} with chi-square's four features", names, series, "Data set", measure)
 
 
 def _by_features(study: Study, selection: str, dataset: str) -> Chart:

@@ -40,7 +40,7 @@ def as_mixed(events: pl.DataFrame) -> pl.DataFrame:
 def iter_examples(procedures: Iterable[pl.DataFrame], view: str | None) -> Iterator[pl.DataFrame]:
     """The features of each row worth scoring, with its `key`, `clock` and `label`.
 
-    Without a view, they are mixed. Attempts that the network failed teach nothing, and are left out.
+    Without a view, they are mixed. Attempts that the network failed are left out.
     """
     windows = Windows()
     for frame in rebatch(procedures):

@@ -1,7 +1,9 @@
 """Fits the default detector's trees, and sets its threshold to a budget of false incidents."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import repeat
 
 import numpy as np
 import polars as pl
@@ -23,10 +25,13 @@ _EASY_SHARE = 0.01
 _HARD_ROWS = 60_000
 _FIRST_ROWS = 12
 """Of an offender's rows, all of these are learnt from, and then one in seven."""
-_STORM_WEIGHT = 0.01
+_STORM_WEIGHT = 0.02
 """Offenders are far rarer in a network than in the lessons."""
+_SWING_ROWS, _SWING_WEIGHT = 6, 0.3
+"""An even swing within an offender's first rows is its earliest sign, and counts for more."""
 
 _is_storm = pl.col("label") == "storm"
+_log = logging.getLogger(__name__)
 
 
 def fit_trees(examples: pl.DataFrame, seed: int, trees: int = 120) -> Estimator:
@@ -61,16 +66,17 @@ def to_lessons(examples: pl.DataFrame) -> pl.DataFrame:
     """The rows of those who never offend, and the offenders' rows on which an alarm is fair.
 
     Asked to accuse on a loop's first turns, trees learn the accidents of the innocents that they
-    happened to see. The slower the loop, the more turns must come first.
+    happened to see. The slower the loop, the more turns must come first: from three to seven,
+    and three times as many of what healthy phones repeat all day.
     """
     kind = pl.col("procedure").cast(pl.Int64)
-    turns = 3 + pl.col("repeat_gap").clip(upper_bound=60) / 3.5
+    turns = 3 + pl.col("repeat_gap").clip(upper_bound=14) / 3.5
     is_everyday = kind.is_in([SERVICE_REQUEST, MODIFY])
     swings = (
         kind.is_in([ESTABLISH, RELEASE])
         & (pl.col("failures") == 0)
-        & pl.col("swing_gap").is_between(0.2, 3.2)
-        & (pl.col("swing_rhythm") >= 9)
+        & pl.col("swing_gap").is_between(0.2, 3.7)
+        & (pl.col("swing_rhythm") >= 11)
     )
     is_fair = (
         (pl.col("repeats_600s") >= pl.when(is_everyday).then(3 * turns).otherwise(turns))
@@ -81,7 +87,11 @@ def to_lessons(examples: pl.DataFrame) -> pl.DataFrame:
     sampled = (nth <= _FIRST_ROWS) | (nth % 7 == 0)
     innocent = (pl.col("label") == "normal") & ~_is_storm.any().over("key")
     return examples.filter(_is_storm & is_fair & sampled | innocent).with_columns(
-        weight=pl.when(_is_storm).then(_STORM_WEIGHT).otherwise(1.0)
+        weight=pl.when(~_is_storm)
+        .then(1.0)
+        .when(swings, nth <= _SWING_ROWS)
+        .then(_SWING_WEIGHT)
+        .otherwise(_STORM_WEIGHT)
     )
 
 
@@ -111,12 +121,13 @@ class Widening:
     def simulate(cls, seed: int, spells: int = SPELLS) -> "Widening":
         from cellsight.storms.simulation import Core, curriculum
 
-        seeds = iter(np.random.SeedSequence(seed).generate_state(16).tolist())
+        seeds = map(int, map(np.random.default_rng(seed).integers, repeat(1 << 32)))
 
         def innocents(count: int, *, exaggerated: bool = True) -> Iterator[pl.DataFrame]:
             for scenario in curriculum.innocents(count, exaggerated=exaggerated):
                 yield from iter_examples(Core(scenario, next(seeds)).run(), None)
 
+        _log.info("Simulating loops of every kind to learn from.")
         loops = list(Core(curriculum.loops(max(4, spells // 2500)), next(seeds)).run())
         storms = pl.concat(
             to_lessons(pl.concat(iter_examples(loops, view))).filter(_is_storm)
@@ -127,15 +138,17 @@ class Widening:
 
         # Millions of innocent rows stand behind the few that are kept: all of those that the
         # scout finds hard, and the easy ones with the weight of those that they stand for.
+        _log.info("Simulating %s spells of busy innocents to learn from.", f"{spells:,}")
         hard = _hardest(scout, innocents(spells))
         bar = scout.probabilities(hard)[:, 1].min()
         easy = easy.filter(scout.probabilities(easy)[:, 1] < bar)
         lessons = [storms, to_lessons(hard), easy.with_columns(weight=pl.lit(1 / _EASY_SHARE))]
+        _log.info("Simulating as many again, to set the threshold.")
         days = spells * curriculum.SUBSCRIBERS_PER_SPELL
         return cls(pl.concat(lessons), _hardest(scout, innocents(spells, exaggerated=False)), days)
 
     def fit(self, lessons: list[pl.DataFrame], budget: float, seed: int) -> tuple[Estimator, float]:
-        """Trees, and the threshold that keeps to `budget` and spares the recordings' innocents."""
+        """Trees, and the threshold at which simulated and recorded innocents keep to `budget`."""
         estimator = fit_trees(pl.concat([self.lessons, *lessons]), seed)
         allowed = int(budget * self.subscriber_days / PER_SUBSCRIBER_DAYS)
         innocents = pl.concat([to_lessons(self.hardest), *lessons]).filter(~_is_storm)

@@ -99,8 +99,9 @@ def describe(past: Ints, repeats: Ints, gaps: Ints, features: NDArray[np.float32
         gaps[echoes] = age_ms(past[echoes], past[cycle + echoes])
         echoes += 1
     _measure(gaps[:echoes], features[_PERIOD:])
-    # A cycle of two is a swing, off and on, and one timer often drives both of its halves.
-    swings = echoes + 1 if cycle == 2 and echoes > 1 else 0
+    # A swing turns one thing off and on, and one timer often drives both of its halves.
+    is_swing = cycle == 2 and echoes > 1 and not (past[1] ^ entry) & _SESSION
+    swings = echoes + 1 if is_swing else 0
     for at in range(swings):
         gaps[at] = age_ms(past[at], past[at + 1])
     _measure(gaps[:swings], features[_SWING:])

@@ -40,7 +40,8 @@ class Tally:
             pl.col("last_seen") >= pl.col("start"), pl.col("detected_at") <= pl.col("end") + _GRACE
         )
         judged = alarms.join(truth, on="imsi", how="semi")
-        delay_s = (pl.col("detected_at") - pl.col("start")).dt.total_microseconds() / 1e6
+        delay = pl.col("detected_at") - pl.col("start")
+        delay_s = delay.dt.total_microseconds().clip(0) / 1e6
         first_hits = hits.unique("imsi", keep="first").select("imsi", "period_s", delay_s=delay_s)
         subscribers = (
             truth.sort("label", descending=True, maintain_order=True)
@@ -87,6 +88,9 @@ class Tally:
                 "delay_s"
             ].median(),
             "false_incidents": false,
+            "incidents_of_unlabelled_subscribers": sum(
+                recording["incidents_of_unlabelled_subscribers"] for recording in self._recordings
+            ),
             "subscriber_days": round(days, 2),
             "false_incidents_per_100k_subscriber_days": (
                 false * PER_SUBSCRIBER_DAYS / days if days else None
@@ -106,7 +110,7 @@ def _truth(seen: pl.DataFrame, labels: pl.DataFrame | None) -> pl.DataFrame:
     if labels is None or seen.is_empty():
         return seen if labels is None else pl.concat([seen, labels], how="diagonal")
     # A delay cannot count from before the recording began.
-    first, last = seen["start"].min(), seen["end"].max()
+    first, last = seen.select(pl.min("start"), pl.max("end")).row(0)
     listed = pl.concat([seen.clear(), labels], how="diagonal").with_columns(
         pl.col("start")
         .fill_null(pl.col("imsi").replace_strict(seen["imsi"], seen["start"], default=None))

@@ -19,7 +19,7 @@ from cellsight.storms.scoring import Tally
 
 FOLDS = 5
 
-FALSE_ALARMS = 0.5
+FALSE_ALARMS = 0.25
 """The default budget of false incidents in 100,000 subscriber-days."""
 
 _TRUSTED_ALARMS = 3
@@ -42,14 +42,14 @@ def has_storms(recording: Recording) -> bool:
     return False
 
 
+def _lessons(recording: Recording) -> pl.DataFrame:
+    _log.info("Reading %s.", recording.name)
+    frames = _Replay(recording)
+    return pl.concat(to_lessons(pl.concat(iter_examples(frames, view))) for view in VIEWS)
+
+
 def default_fit(recordings: list[Recording], false_alarms: float, spells: int, seed: int) -> Fit:
-    lessons = [
-        pl.concat(to_lessons(pl.concat(iter_examples(frames, view))) for view in VIEWS)
-        for frames in map(_Replay, recordings)
-    ]
-    _log.info(
-        "Simulating %s busy spells to learn from and to set the threshold.", f"{2 * spells:,}"
-    )
+    lessons = list(map(_lessons, recordings))
     widening = Widening.simulate(seed, spells)
 
     def fit(chosen: list[int]) -> Model:
@@ -78,7 +78,8 @@ class _Replay:
         if self._kept is not None:
             yield from self._kept
             return
-        kept, rows = [], 0
+        kept: list[pl.DataFrame] = []
+        rows = 0
         for frame in self._recording.read():
             rows += len(frame)
             kept = [*kept, frame] if rows <= self._KEPT_ROWS else []
@@ -110,7 +111,8 @@ def hold_out(recordings: list[Recording], fit: Fit, folds: int, seed: int) -> di
     tally = Tally()
     stormy = [has_storms(recording) for recording in recordings]
     splits = list(by_group(range(len(recordings)), folds, seed, stormy))
-    for train, test in splits:
+    for fold, (train, test) in enumerate(splits, 1):
+        _log.info("Fitting and scoring fold %s of %s.", fold, len(splits))
         model = fit(train.tolist())
         for n in test:
             tally.add(recordings[n], model)

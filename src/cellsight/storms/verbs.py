@@ -87,7 +87,7 @@ def iter_features(
 
 def _minute_features(batches: Iterable[pl.DataFrame], dataset: str) -> Iterator[pl.DataFrame]:
     minutes = {
-        name: Minutes(*CLOCKS[name]) for name in ("xdr", "bearer") if dataset in (name, "total")
+        name: Minutes(CLOCKS[name][0]) for name in ("xdr", "bearer") if dataset in (name, "total")
     }
 
     def table(name: str, records: pl.DataFrame) -> pl.DataFrame:

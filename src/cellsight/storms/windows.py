@@ -51,6 +51,7 @@ _RECALL = np.dtype(
         ("repeats", "i1"),
         ("faults", "i1"),  # earlier attempts of any kind that the network failed
         ("streak", "i1"),  # repeats that the network failed, back to the last that it did not
+        ("setbacks", "i1"),  # see `_setbacks`
         ("wakes", "i1"),  # earlier service requests
         ("since_repeat_ms", "i4"),
         ("since_attach_ms", "i4"),  # to the last registration or establishment
@@ -187,7 +188,7 @@ def _recall(
     """Copy `entry` and what bears on it to `past`, and its repeats to `repeats`. Count them."""
     past[0] = repeats[0] = entry
     known = repeated = same_kind = 1
-    faults = wakes = streak = 0
+    recent = faults = wakes = streak = 0
     is_unbroken = True
     since_attach = since_release = NEVER_MS
     for half in history:
@@ -195,6 +196,7 @@ def _recall(
         age = age_ms(entry, earlier)
         if age > horizon_ms:
             break
+        recent += 1
         kind = (earlier & KIND) >> KIND_SHIFT
         if kind in (REGISTRATION, ESTABLISH):
             since_attach = min(since_attach, age)
@@ -223,6 +225,8 @@ def _recall(
     recalled.repeats = repeated - 1
     recalled.faults = faults
     recalled.streak = streak
+    has_setbacks = faults and not entry & FAULTED
+    recalled.setbacks = _setbacks(history[:recent]) if has_setbacks else 0
     recalled.wakes = wakes
     recalled.since_repeat_ms = gap
     recalled.since_attach_ms = since_attach
@@ -231,3 +235,19 @@ def _recall(
     recalled.run_failures = run_failures
     recalled.run_ms = age_ms(entry, repeats[run - 1])
     return known, repeated, same_kind
+
+
+@helper
+def _setbacks(history: NDArray[np.int32]) -> int:
+    """How often the network has failed the thing that it failed last, since that worked twice.
+
+    A victim has many, as it goes on only until it gets through. A loop goes on regardless.
+    """
+    what = setbacks = successes = 0
+    for earlier in history[::-1]:
+        what = earlier & WHAT if earlier & FAULTED else what
+    for earlier in history:
+        if earlier & WHAT == what and successes < 2:
+            setbacks += earlier & FAULTED != 0
+            successes += not earlier & FAULTED
+    return setbacks

@@ -33,6 +33,8 @@ def lab(name):
 
 
 def simulate(subscribers, seed, seconds=1500, network=(), **events):
+    # Whether a few refusals are an offence is for the model, and is scored with it.
+    events.setdefault("phones", {"refusals": 0})
     network = {"subscribers": subscribers, "gnbs": subscribers // 300, **dict(network)}
     scenario = Scenario(start="2025-03-03T09:00:00Z", seconds=seconds, network=network, **events)
     procedures = pl.concat(Core(scenario, seed).run())
@@ -134,6 +136,23 @@ def test_a_lone_offender_is_a_faulty_device(loop, behaviour, words):
     assert re.search(words, incident["summary"])
 
 
+def test_devices_that_break_one_after_another_are_no_storm():
+    loops = [{"does": "refused", "start_s": 300 + 100 * n, "seconds": 600} for n in range(5)]
+    _, incidents = simulate(3000, 7, loops=loops)
+    assert incidents["kind"].to_list() == ["subscriber"] * 5
+
+
+def test_an_offender_that_is_slow_to_be_caught_still_joins_its_storm():
+    loops = [
+        {"does": "recreate", "subscribers": 5, "start_s": 330},
+        {"does": "recreate", "start_s": 300, "period_s": 25, "jitter": 0.3, "seconds": 600},
+    ]
+    _, incidents = simulate(3000, 8, loops=loops)
+    *_, before, last = incidents.filter(kind="subscriber")["detected_at"]
+    assert last - before > timedelta(seconds=60)
+    assert only(incidents.filter(kind="network"))[1]["subscribers"] == 6
+
+
 @towns
 @pytest.mark.parametrize("does", ["recreate", "reregister", "reboot", "refused"])
 def test_a_storm_is_neither_a_crowd_nor_a_fault(subscribers, seed, does):
@@ -184,6 +203,31 @@ def test_a_storm_is_not_excused_by_an_outage_beside_it():
         "coordinated storm",
         "core fault",
     ]
+
+
+def test_a_core_that_drops_a_third_of_everything_excuses_no_loop():
+    loops = [
+        {"does": does, "subscribers": 20, "start_s": 700, "period_s": [4, 8]}
+        for does in ("recreate", "reregister")
+    ]
+    procedures, incidents = simulate(3000, 5, network={"failure_share": 0.3}, loops=loops)
+    assert set(incidents["imsi"].drop_nulls()) == set(procedures.filter(label="storm")["imsi"])
+    assert "core fault" in incidents["behaviour"]
+
+
+def test_victims_that_register_again_between_retries_are_excused():
+    loops = [{"does": "reboot", "subscribers": 30, "start_s": 700, "period_s": 8}]
+    procedures, _ = simulate(3000, 6, network={"sessions": 1}, loops=loops)
+    is_loop, procedure = pl.col("label") == "storm", pl.col("procedure")
+    fails = is_loop & (procedure == "pdu_establish")
+    incidents = storms.find_incidents(
+        procedures.filter(~is_loop | (procedure != "pdu_release")).with_columns(
+            outcome=pl.when(fails).then(pl.lit("reject")).otherwise("outcome"),
+            cause=pl.when(fails).then(pl.lit("Network failure")).otherwise("cause"),
+        )
+    )
+    assert "core fault" in incidents["behaviour"]
+    assert incidents.filter(kind="subscriber").is_empty()
 
 
 @towns

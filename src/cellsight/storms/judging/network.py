@@ -74,7 +74,7 @@ class Network:
         outage_at = _latest(clock, in_outage, self._outage_at)
         self._outage_at = int(outage_at[-1])
         # A victim may also re-register between its retries, so its other rows are excused too.
-        is_victim = faulted | (batch["faults"] >= repeats / 2)
+        is_victim = faulted | (batch["setbacks"] >= repeats / 2)
         in_aftermath = clock - outage_at < AFTERMATH_S * SECOND
         excused: Mask = in_aftermath & is_victim | faulted & (repeats < PATIENCE)
         return excused

@@ -9,7 +9,7 @@ from cellsight.storms.incidents import Incident, counted, incident_id
 from cellsight.storms.judging.alerts import News
 from cellsight.storms.judging.clock import NEVER
 from cellsight.storms.judging.loads import LISTED, Load
-from cellsight.storms.judging.offenders import Offender
+from cellsight.storms.judging.offenders import QUIET_S, Offender
 from cellsight.storms.snapshot import saved
 
 COORDINATED_STORM = "coordinated storm"
@@ -89,23 +89,32 @@ class Storms:
     _lately: deque[Offender] = field(default_factory=deque)
     """Those raised in the last `TOGETHER_S`. None of them can have been quiet for long enough."""
     _open: dict[str, Storm] = field(default_factory=dict)
+    _latest: str = ""
+    _joined_at: int = NEVER
+    """When the latest storm last gained a member, which keeps it open for `QUIET_S` at least."""
 
     def admit(self, offender: Offender, news: News) -> None:
-        lately = self._lately
-        while lately and offender.detected_at - lately[0].detected_at > TOGETHER_S * SECOND:
+        lately, now = self._lately, offender.detected_at
+        while lately and now - lately[0].detected_at > TOGETHER_S * SECOND:
             lately.popleft()
-        forming = lately[-1].storm if lately else None
         lately.append(offender)
         by_chance = (offender.position - lately[0].position) // _ROWS_PER_CHANCE_OFFENDER
-        if forming:
-            self._open[forming].enrol(offender)
-        elif len(lately) >= _LEAST_MEMBERS + by_chance:
-            at = offender.detected_at
-            storm = Storm(incident_id(COORDINATED_STORM, at), at)
-            self._open[storm.id] = storm
+        company = len(lately) - by_chance
+        # A storm gathers as long as more keep coming. Those slow to be caught may still join it.
+        since = now - self._joined_at
+        follows = since <= TOGETHER_S * SECOND and company > 1
+        straggles = since <= QUIET_S * SECOND and offender.began_at <= self._joined_at
+        if follows or straggles:
+            self._open[self._latest].enrol(offender)
+        elif company >= _LEAST_MEMBERS:
+            storm = Storm(incident_id(COORDINATED_STORM, now), now)
+            self._open[storm.id], self._latest = storm, storm.id
             news.opened.append(storm)
             for member in lately:
                 storm.enrol(member)
+        else:
+            return
+        self._joined_at = now
 
     def release(self, offender: Offender, news: News) -> None:
         if offender.storm:

@@ -102,7 +102,7 @@ def rank_features(x: Matrix, y: Truth, selection: str, seed: int) -> list[int]:
                 feature_selection.chi2 if selection == "chi-square" else feature_selection.f_classif
             )
             scores = test(x, y)[0]
-    return np.argsort(-np.nan_to_num(scores, nan=-1), kind="stable").tolist()
+    return list(map(int, np.argsort(-np.nan_to_num(scores, nan=-1), kind="stable")))
 
 
 def new_classifier(name: str, parameters: Mapping[str, Any], seed: int) -> Any:

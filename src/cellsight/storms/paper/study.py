@@ -1,5 +1,6 @@
 """The paper's experiment, under its own split and with whole subscribers or recordings held out."""
 
+import logging
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
@@ -34,6 +35,8 @@ from cellsight.storms.recordings import Recording
 
 FOLDS = 5
 LISTED_FALSE_ALARMS = 200
+
+_log = logging.getLogger(__name__)
 
 _PAPERS_BEST = Recipe("bearer", parameters={"n_estimators": 180, "max_depth": 2})
 _PRINTED_ROWS = {"xdr": (3580, 6109), "bearer": (3582, 6356), "total": (7162, 12465)}
@@ -144,7 +147,12 @@ def run_study(recordings: list[Recording], seed: int) -> dict[str, Any]:
                 },
             }
 
-        grid = list(pool.map(tune, product(sets, SELECTIONS, GRIDS)))
+        choices = list(product(sets, SELECTIONS, GRIDS))
+        grid = []
+        for tuned in pool.map(tune, choices):
+            grid.append(tuned)
+            if len(grid) % len(GRIDS) == 0:
+                _log.info("Tuned and scored %s of %s classifiers.", len(grid), len(choices))
 
     best = _PAPERS_BEST if "bearer" in sets else replace(_PAPERS_BEST, dataset="xdr")
     return {

@@ -20,6 +20,13 @@ _RUSH_HOURS_S = (8 * 3600, 17.5 * 3600)
 
 # The mix of actions that the lab's busiest background subscribers show.
 _BUSY_MIX = {"wake": 0.55, "reregister": 0.13, "switch off": 0.09, "recreate": 0.17, "add": 0.06}
+_ERRATIC_MIX = {
+    events.REGISTRATION: 0.13,
+    events.DEREGISTRATION: 0.09,
+    events.SERVICE_REQUEST: 0.22,
+    events.ESTABLISH: 0.31,
+    events.RELEASE: 0.25,
+}
 
 
 class Background:
@@ -31,14 +38,16 @@ class Background:
         self._timer_phase = self._random.random(len(phones))
         start = scenario.start
         self._since_midnight_s = start.hour * 3600 + start.minute * 60 + start.second
-        self.busy, self.chatty, self.commuters = (
+        self.busy, self.erratic, self.chatty, self.commuters = (
             self._random.choice(phones, round(group.share * len(phones)), replace=False)
-            for group in (scenario.busy, scenario.chatty, scenario.commuters)
+            for group in (scenario.busy, scenario.erratic, scenario.chatty, scenario.commuters)
         )
         days = np.arange(-1, (self._since_midnight_s + scenario.seconds) // DAY_S + 1)
         midnights = days[:, None] * DAY_S - self._since_midnight_s
-        self._busy_at = midnights + self._times_of_day((len(days), len(self.busy)))
-        self._chatty_at = midnights + self._times_of_day((len(days), len(self.chatty)))
+        self._busy_at, self._erratic_at, self._chatty_at = (
+            midnights + self._times_of_day((len(days), len(group)))
+            for group in (self.busy, self.erratic, self.chatty)
+        )
         self._trips_at = np.concatenate(
             [
                 midnights + self._random.normal(rush, 3600, (len(days), len(self.commuters)))
@@ -51,6 +60,7 @@ class Background:
         self._everyday(start, end)
         for group, begins, act in (
             (self.busy, self._busy_at, self._busy_spells),
+            (self.erratic, self._erratic_at, self._erratic_spells),
             (self.chatty, self._chatty_at, self._chatty_spells),
             (self.commuters, self._trips_at, self._trips),
         ):
@@ -65,7 +75,8 @@ class Background:
     def _times_of_day(self, shape: tuple[int, int]) -> Floats:
         seconds = np.arange(DAY_S, dtype=np.float64)
         load = self._load(seconds)
-        return self._random.choice(seconds, shape, p=load / load.sum()) + self._random.random(shape)
+        whole = self._random.choice(seconds, shape, p=load / load.sum())
+        return np.asarray(whole + self._random.random(shape))
 
     def _everyday(self, start: float, end: float) -> None:
         script, phones = self._script, self._scenario.phones
@@ -127,6 +138,17 @@ class Background:
             chosen &= add & inside
             script.add(kind, who[chosen], at[chosen], session=script.sessions[who[chosen]] + 1)
 
+    def _erratic_spells(self, members: Ints, begins: Floats) -> None:
+        script, erratic = self._script, self._scenario.erratic
+        wait = script.draw(erratic.wait_s, members)
+        spell, place = spread((script.draw(erratic.spell_s, members) / wait).astype(np.int64))
+        who = members[spell]
+        at = begins[spell] + elapsed(self._random.exponential(wait[spell]), place)
+        mix = {events.SERVICE_REQUEST: 1.0} if erratic.only_wakes else _ERRATIC_MIX
+        kind = self._random.choice(list(mix), len(who), p=list(mix.values()))
+        has_session = np.isin(kind, (events.ESTABLISH, events.RELEASE))
+        script.add(kind, who, at, session=script.any_session(who) * has_session)
+
     def _chatty_spells(self, members: Ints, begins: Floats) -> None:
         script, chatty = self._script, self._scenario.chatty
         period = script.draw(chatty.period_s, members)
@@ -143,7 +165,7 @@ class Background:
         who = members[trip]
         at = begins[trip] + elapsed(self._random.gamma(3, between[trip] / 3), place)
         script.add(events.HANDOVER, who, at, moved=place + 1)
-        new_area = self._random.random(len(who)) < 0.3
+        new_area = self._random.random(len(who)) < commuters.new_area_share
         script.add(
             events.REGISTRATION,
             who[new_area],

@@ -14,7 +14,9 @@ from cellsight.storms.simulation.disturbances import run_loop, suffer_outage
 from cellsight.storms.simulation.scenario import Scenario
 from cellsight.storms.simulation.script import CAUSES, REGISTRATION_TYPES, Script
 
-_STRETCH_S = 900
+_STRETCH_S = (900, 14_400)
+_STRETCH_SUBSCRIBER_S = 900 * 200_000
+"""A small network is written in longer stretches, since each has a fixed cost."""
 _LEAD_IN_S = 3600
 """Spells and trips that began this long before the start are under way when it comes."""
 
@@ -26,7 +28,11 @@ _MESSAGES = (24, 10, 8, 22, 10, 16, 12)
 
 _DNNS = (None, "internet", "ims", "edge", *(f"apn{n}" for n in range(4, 16)))
 _PLMN, _FORGED_PLMN = "00101", "999"
-_BACKGROUND = ("background", "background-chatty", "background-commuter", "background-busy", "fleet")
+_BACKGROUND = (
+    "background",
+    *(f"background-{habit}" for habit in ("chatty", "commuter", "erratic", "busy")),
+    "fleet",
+)
 
 
 class Core:
@@ -56,7 +62,7 @@ class Core:
         self._background = background = Background(scenario, self._script, phones)
 
         self._habits = np.zeros(network.subscribers, np.int64)
-        groups = (background.chatty, background.commuters, background.busy)
+        groups = (background.chatty, background.commuters, background.erratic, background.busy)
         for habit, members in enumerate(groups, 1):
             self._habits[members] = habit
         self._habits[: network.subscribers - len(phones)] = _BACKGROUND.index("fleet")
@@ -71,8 +77,9 @@ class Core:
         scenario, script = self._scenario, self._script
         waiting = [self._answer(part) for part in self._disturbances()]
         emitted = 0
-        for start in range(-_LEAD_IN_S, int(np.ceil(scenario.seconds)), _STRETCH_S):
-            end = min(start + _STRETCH_S, scenario.seconds)
+        stretch_s = int(np.clip(_STRETCH_SUBSCRIBER_S / scenario.network.subscribers, *_STRETCH_S))
+        for start in range(-_LEAD_IN_S, int(np.ceil(scenario.seconds)), stretch_s):
+            end = min(start + stretch_s, scenario.seconds)
             self._background.write(start, end)
             for fleet, members in zip(scenario.fleets, self._fleets, strict=True):
                 wake_fleet(script, fleet, members, start, end)
@@ -130,7 +137,7 @@ class Core:
             imsi = pl.when(pl.col("identity") > 0).then(forged).otherwise(imsi)
         succeeded = ~pl.col("lost") & (pl.col("cause") == 0)
         labels, behaviours = zip(*self._roles, strict=True)
-        known = {
+        known: dict[str, pl.Expr | pl.Series] = {
             "id": (pl.int_range(pl.len()) + first_id).cast(pl.String),
             "time": moment(pl.col("at")),
             "end_time": moment(pl.col("at") + pl.col("takes")),

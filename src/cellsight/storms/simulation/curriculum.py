@@ -24,7 +24,7 @@ _PERIODS_S = {
     "register": ((0.05, 2), (2, 8), (8, 40)),
     "refused": ((0.05, 2), (2, 6), (6, 15), (15, 50)),
     "refused-session": ((0.05, 2), (2, 10), (10, 40)),
-    "wake": ((0.003, 0.5), (0.5, 3), (2, 7)),
+    "wake": ((0.003, 0.5), (0.5, 3), (2, 5)),
     "modify": ((0.01, 1), (1, 5)),
 }
 _TURNS = 24
@@ -39,17 +39,23 @@ _TIMINGS = (
     (0.6, (0.02, 0.9)),
 )
 
-# Kinds of busy subscriber: their share, how they differ from the default, and their sessions.
-_Temper = tuple[float, dict[str, Any], tuple[int, int]]
-_EXPECTED: tuple[_Temper, ...] = ((0.9, {"wait_s": (8, 25)}, (1, 3)), (0.1, {}, (1, 4)))
+# Kinds of spell: their share, their scenario's table, what it says, and a subscriber's sessions.
+_Temper = tuple[float, str, dict[str, Any], tuple[int, int]]
+_EXPECTED: tuple[_Temper, ...] = (
+    (0.7, "busy", {"wait_s": (8, 25)}, (1, 3)),
+    (0.1, "busy", {"rest_s": 0, "reopen_s": (1, 15)}, (1, 4)),
+    (0.2, "erratic", {}, (1, 3)),
+)
 _EXAGGERATED: tuple[_Temper, ...] = (
-    (0.45, {"wait_s": (6, 18)}, (1, 3)),
-    (0.10, {"wait_s": (2, 6)}, (1, 3)),
-    (0.12, {"wait_s": (6, 18)}, (1, 5)),
-    (0.03, {"rest_s": (0, 2), "reopen_s": (0.5, 15)}, (1, 3)),
+    (0.25, "busy", {"wait_s": (6, 18)}, (1, 3)),
+    (0.08, "busy", {"wait_s": (2, 6)}, (1, 3)),
+    (0.10, "busy", {"wait_s": (6, 18)}, (1, 5)),
+    (0.20, "busy", {"wait_s": (6, 18), "rest_s": 0, "reopen_s": (0.5, 15)}, (1, 3)),
+    (0.30, "erratic", {"wait_s": (7, 16)}, (1, 4)),
+    (0.04, "erratic", {"wait_s": (7, 25), "only_wakes": True}, (1, 1)),
 )
 
-# Times a day. So few phones need these rates to do a thing twice at once as often as a whole network.
+# Times a day. At these rates a few phones do a thing twice at once as often as a network does.
 _TWICE_AT_ONCE = {"attaches": 2, "restarts": 2, "session_changes": 4, "calls": 8, "refusals": 0.2}
 
 SUBSCRIBERS_PER_SPELL = 1 / Busy().share
@@ -102,16 +108,27 @@ def innocents(spells: int, *, exaggerated: bool) -> list[Scenario]:
     busy = [
         {
             "network": {"subscribers": max(1, round(share * spells)), "sessions": sessions},
-            "busy": {"share": 1, **temper},
+            table: {"share": 1, **temper},
         }
-        for share, temper, sessions in (_EXAGGERATED if exaggerated else _EXPECTED)
+        for share, table, temper, sessions in (_EXAGGERATED if exaggerated else _EXPECTED)
     ]
     others = {
         "network": {"subscribers": spells // 5, "sessions": (1, 6 if exaggerated else 3)},
         "phones": _NOTHING_ELSE["phones"]
         | {name: rate * (4 if exaggerated else 1) for name, rate in _TWICE_AT_ONCE.items()},
-        "chatty": {"share": 0.3, "spell_s": (300, 900), "period_s": (9 if exaggerated else 10, 40)},
-        "commuters": {"share": 0.2, "trip_s": (300, 900), "handover_s": (10, 60)},
+        "chatty": {"share": 0.3, "spell_s": (300, 900), "period_s": (7 if exaggerated else 10, 40)},
+        "commuters": {
+            "share": 0.7 if exaggerated else 0.3,
+            "trip_s": (600, 1800),
+            "handover_s": (12, 60) if exaggerated else (25, 90),
+            "new_area_share": 0.6,
+        },
     }
+    size = max(1, spells // 500)
+    fleets = [
+        {"size": size, "every_s": every_s, "spread_s": spread_s, "attaches": True}
+        for every_s, spread_s in product((60, 75, 120), (0, 2, 10))
+    ]
+    meters = {"seconds": 900, "network": {"subscribers": size * len(fleets)}, "fleets": fleets}
     day = _NOTHING_ELSE | {"seconds": 86_400}
-    return [Scenario.model_validate(day | people) for people in (*busy, others)]
+    return [Scenario.model_validate(day | people) for people in (*busy, others, meters)]

@@ -91,6 +91,20 @@ class Busy(_Table):
     """From releasing a session to asking for it again."""
 
 
+class Erratic(_Table):
+    """Subscribers with one spell a day in which no procedure follows from the one before.
+
+    No phone does this, but a table with rows missing or several devices behind one name looks so.
+    """
+
+    share: Share = 0
+    spell_s: Between = (300, 1800)
+    wait_s: Periods = (10, 20)
+    """The mean of the exponential wait between two procedures."""
+    only_wakes: bool = False
+    """Whether every procedure is a service request."""
+
+
 class Chatty(_Table):
     """Phones with an application that wakes the radio as soon as it has gone idle, for a while."""
 
@@ -103,6 +117,8 @@ class Commuters(_Table):
     share: Share = 0.1
     trip_s: Between = (600, 2400)
     handover_s: Periods = (60, 240)
+    new_area_share: Share = 0.3
+    """Handovers into another tracking area, which the phone follows with a registration."""
 
 
 class Fleet(_Table):
@@ -170,6 +186,7 @@ class Scenario(_Table):
     network: Network = Network()
     phones: Phones = Phones()
     busy: Busy = Busy()
+    erratic: Erratic = Erratic()
     chatty: Chatty = Chatty()
     commuters: Commuters = Commuters()
     fleets: tuple[Fleet, ...] = ()

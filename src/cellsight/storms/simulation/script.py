@@ -44,7 +44,7 @@ class Script:
     def give(self, procedures: pl.DataFrame) -> None:
         self._parts.append(procedures)
 
-    def add(self, kind: int, who: Ints, at: Floats, **details: Ints | int) -> None:
+    def add(self, kind: Ints | int, who: Ints, at: Floats, **details: Ints | int) -> None:
         columns = {
             name: np.broadcast_to(np.asarray(value, np.int32), len(who))
             for name, value in {"who": who, "kind": kind, **_DEFAULTS, **details}.items()
@@ -94,16 +94,23 @@ class Script:
         self.add(events.ESTABLISH, who, at + pause_s, session=session)
 
     def give_up(self, who: Ints, at: Floats) -> None:
-        """Try twice in a row, or up to five times at T3511's pace (TS 24.501, 5.5.1.2.7)."""
+        """Be refused twice in a row, or up to five times at T3511's pace (TS 24.501, 5.5.1.2.7).
+
+        Half then get through at the next attempt.
+        """
         hasty = self.random.random(len(who)) < 0.5
         period = np.where(hasty, self.draw((0.05, 8), who), self.draw((10, 16), who))
-        case, turn = spread(np.where(hasty, 2, self.random.integers(1, 6, len(who))))
-        who, at = who[case], at[case] + turn * period[case] + self.draw((0, 0.1), case)
+        refusals = np.where(hasty, 2, self.random.integers(1, 6, len(who)))
+        case, turn = spread(refusals + self.random.integers(0, 2, len(who)))
         whole = case % 2 == 0
         self.add(
-            events.REGISTRATION, who[whole], at[whole], registration_type=INITIAL, cause=NOT_ALLOWED
+            np.where(whole, events.REGISTRATION, events.ESTABLISH),
+            who[case],
+            at[case] + turn * period[case] + self.draw((0, 0.1), case),
+            registration_type=whole * INITIAL,
+            session=1 - whole,
+            cause=np.where(whole, NOT_ALLOWED, UNKNOWN_DNN) * (turn < refusals[case]),
         )
-        self.add(events.ESTABLISH, who[~whole], at[~whole], session=1, cause=UNKNOWN_DNN)
 
     def call(self, who: Ints, at: Floats) -> None:
         """Voice adds a QoS flow to a session, adjusts it on answer, and removes it."""
