@@ -3,6 +3,8 @@
 Commands import the package inside their bodies, so that `--help` answers at once.
 """
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -31,6 +33,10 @@ app.add_typer(live.models, name="models")
 
 
 def main() -> None:
+    # Importing Numba and Polars makes a million objects that last. Searching them for cycles,
+    # again and again and then at exit, would take a third of a short run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     show_log()
     try:
         app()

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection, Iterator, Sequence
+from itertools import starmap
 
 import polars as pl
 
@@ -9,7 +10,7 @@ from cellsight.capture.merge import merge_packets
 from cellsight.capture.tally import PACKET_KINDS, Seen, named
 from cellsight.capture.transport import Payloads
 from cellsight.errors import InputError
-from cellsight.files import Source, report_losses
+from cellsight.files import Source, read_ahead, report_losses
 from cellsight.files.sources import BLOCK_BYTES
 from cellsight.signalling.procedures import SCHEMA
 from cellsight.signalling.stages import Stages
@@ -38,7 +39,9 @@ class CaptureReader(Stages):
         yield self.transport.finish()
 
     def procedures(self, block_bytes: int = BLOCK_BYTES) -> Iterator[pl.DataFrame]:
-        yield from map(self.settle, self.payloads(block_bytes))
+        decoded = ((self.decoder.feed(it), it.clock) for it in self.payloads(block_bytes))
+        are_files = all(source.is_file for source in self.sources)
+        yield from starmap(self.correlator.feed, read_ahead(decoded) if are_files else decoded)
         yield self.correlator.finish()
 
     def messages(self) -> dict[str, int]:

@@ -7,6 +7,7 @@ which keeps leading zeros. An address has 16 bytes, less any trailing zeros.
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 from typing import Annotated, Any, Generic, NamedTuple, TypeVar, get_type_hints
 
 import numpy as np
@@ -18,6 +19,9 @@ Address = Annotated[bytes, 16]
 Dnn = Annotated[bytes, 100]  # TS 23.003, 9.1
 
 NO_SD = 0xFFFFFF  # TS 23.003, 28.4.2
+
+_ROWS_AT_ONCE = 512
+"""Few enough to stay in the processor's cache while each of their columns is read."""
 
 
 class N2Message(NamedTuple):
@@ -147,5 +151,9 @@ class Layout(Generic[_Message]):
     def read(self, rows: Rows) -> tuple[Ints, Iterator[_Message]]:
         """The packet order of the rows, and the messages in them."""
         view = rows.view(self._as_text)
-        columns = [view[name].tolist() for name in self._kind._fields]
-        return rows["order"], map(partial(tuple.__new__, self._kind), zip(*columns, strict=True))
+        parts = (view[at : at + _ROWS_AT_ONCE] for at in range(0, len(view), _ROWS_AT_ONCE))
+        return rows["order"], chain.from_iterable(map(self._messages, parts))
+
+    def _messages(self, rows: Rows) -> Iterator[_Message]:
+        columns = [rows[name].tolist() for name in self._kind._fields]
+        return map(partial(tuple.__new__, self._kind), zip(*columns, strict=True))

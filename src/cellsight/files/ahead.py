@@ -1,0 +1,29 @@
+"""Reading on one core while the other works on what was read."""
+
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+_Batch = TypeVar("_Batch")
+
+_SWITCH_INTERVAL_S = 1e-4
+"""A reader needs the interpreter for a moment between kernels, and would wait 5 ms each time."""
+
+
+def read_ahead(batches: Iterator[_Batch]) -> Iterator[_Batch]:
+    """The same batches, each made while the last is in use.
+
+    Not for a pipe, whose wait Ctrl-C could not end.
+    """
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(_SWITCH_INTERVAL_S)
+    try:
+        with ThreadPoolExecutor(1) as thread:
+            upcoming = thread.submit(next, batches, None)
+            while (batch := upcoming.result()) is not None:
+                upcoming = thread.submit(next, batches, None)
+                yield batch
+    finally:
+        if usual > _SWITCH_INTERVAL_S:
+            sys.setswitchinterval(usual)
