@@ -45,9 +45,9 @@ class Database:
         if version != FORMAT_VERSION:
             raise InputError(folder, f"has format version {version}: upgrade cellsight to open it")
 
-    def query(self, sql: str, *parameters: object) -> list[Any]:
+    def query(self, sql: str, /, *parameters: object, **named: object) -> list[Any]:
         with self.explaining():
-            return self._connection().execute(sql, parameters).fetchall()
+            return self._connection().execute(sql, named or parameters).fetchall()
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:

@@ -20,7 +20,12 @@ CREATE TABLE incidents (
 );
 CREATE INDEX incidents_by_time ON incidents (detected_at);
 CREATE INDEX open_incidents ON incidents (behaviour) WHERE event != 'closed';
-CREATE INDEX incidents_by_subscriber ON incidents (subscriber);
+CREATE INDEX incidents_by_subscriber ON incidents (subscriber, detected_at);
+CREATE INDEX incidents_by_kind ON incidents (kind, detected_at);
+CREATE INDEX incidents_by_end ON incidents (last_seen, first_seen, subscriber);
+CREATE INDEX incidents_by_storm ON incidents (
+    iif(json_valid(evidence), json_extract(evidence, '$.network_incident'), NULL), detected_at
+);
 
 -- Every opening, update and closing, in order. Each outlet keeps its own place in it.
 CREATE TABLE alerts (
