@@ -109,7 +109,7 @@ class Ue:
         self.hear(nas.security_mode_command(cipher=2 if self.is_ciphered else 0))
         self.say(self.protect(nas.security_mode_complete("3519772958798601", request)))
         core.call(core.amf, core.udm, self._amf_registration(), {"deregCallbackUri": "u"})(201)
-        self.tmsi = 0xC0000000 + number
+        self.tmsi = 0xC0000000 | number
         self.down(
             "InitialContextSetupRequest", nas=self.protect(nas.registration_accept(self.tmsi))
         )
