@@ -122,9 +122,11 @@ def test_two_collectors_are_merged_and_one_that_resends_adds_nothing(
     east, west = tmp_path / "east.parquet", tmp_path / "west.parquet"
     rows[::2].write_parquet(east)
     rows[1::2].write_parquet(west)
-    with running(collect, west, to=cluster, speed=0.001):
+    observer = client_of(Consumer, cluster, **{"group.id": "observer"})
+    produce(cluster)
+    with running(collect, west, to=cluster, speed=0.001) as until:
+        until(lambda: observer.get_watermark_offsets(TopicPartition(topic_of(cluster), 2), 30)[1])
         for source in east, east:
-            time.sleep(0.5)
             collect(source, to=cluster, exit_at_end=True)
     collect(west, to=cluster, exit_at_end=True)
     watch(cluster, data=data, alerts=alerts, exit_at_end=True)

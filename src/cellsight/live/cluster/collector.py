@@ -25,6 +25,7 @@ from cellsight.live.pacing import paced
 from cellsight.live.sources.feeds import Surroundings
 from cellsight.live.station import Every
 from cellsight.live.tap import Stretch, Tap
+from cellsight.pseudonyms import Pseudonyms, without_numbers
 from cellsight.settings import Settings
 from cellsight.store import Store
 
@@ -93,13 +94,16 @@ class _Collector:
 
 def run(settings: Settings, url: str, stop: Event) -> None:
     store = Store(settings.data, create=True) if settings.data else None
+    if store:
+        store.check_key(Pseudonyms.of(settings))
     metrics = Metrics()
 
     def reject(source: str, place: str, reason: str, content: bytes | None) -> None:
         if store:
             store.keep_dead_letter(source, place, reason, content)
         elif is_time_to_warn():
-            _log.warning("%s, %s: %s (--data keeps all such records)", source, place, reason)
+            cause = without_numbers(reason)
+            _log.warning("%s, %s: %s (--data keeps all such records)", source, place, cause)
 
     is_second, is_time_to_warn, has_said_last = Every(1), Every(1), False
     is_time_to_expire = Every(600)
@@ -124,7 +128,9 @@ def run(settings: Settings, url: str, stop: Event) -> None:
                 if store and is_time_to_expire():
                     store.expire(settings.retention_days * 86_400)
                 if tap.has_ended and not (has_said_last or stop.is_set()):
-                    collector.send_procedures(stretch._replace(rows=NO_ROWS), is_last=True)
+                    # Past the beginning even with no procedures, or it looks like an empty topic.
+                    last = Stretch(NO_ROWS, max(stretch.through, BEGINNING + 1), steps_back=False)
+                    collector.send_procedures(last, is_last=True)
                     has_said_last = True
             for stretch in tap.drain():
                 collector.send_procedures(stretch)
