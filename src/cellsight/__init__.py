@@ -13,14 +13,22 @@ from cellsight.errors import InputError
 if TYPE_CHECKING:
     from cellsight import slices, storms
     from cellsight.inspection import inspect
+    from cellsight.outputs.dispatch import send_alerts
+    from cellsight.outputs.storm_report import report
 
-__all__ = ["InputError", "inspect", "slices", "storms"]
+__all__ = ["InputError", "inspect", "report", "send_alerts", "slices", "storms"]
+
+_HOMES = {
+    "inspect": "inspection",
+    "report": "outputs.storm_report",
+    "send_alerts": "outputs.dispatch",
+}
 
 
 def __getattr__(name: str) -> object:
     # Numba and Polars take most of a second to import, which `--help` should not pay.
-    if name == "inspect":
-        return import_module(f"{__name__}.inspection").inspect
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
     if name in __all__:
         return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

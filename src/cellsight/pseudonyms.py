@@ -7,13 +7,17 @@ IMSIs that a bare hash is undone by trying them all.
 from __future__ import annotations
 
 import hmac
+import logging
 import os
 import re
+import secrets
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from socket import AF_INET6, inet_ntop
-from typing import TYPE_CHECKING, Self
+from tempfile import NamedTemporaryFile
+from typing import TYPE_CHECKING, Self, TypeAlias
 
 import polars as pl
 
@@ -35,6 +39,11 @@ _DISCARD_PREFIX = bytes([1, *bytes(7)])
 _CAPTURE_ID = r"^[0-9a-f]{16}$"
 
 _is_pseudonym = re.compile(PSEUDONYM).fullmatch
+_LONG_NUMBER = re.compile(r"[0-9][0-9,. ]{6,}[0-9]")
+
+_log = logging.getLogger(__name__)
+
+Choice: TypeAlias = "Pseudonyms | str | os.PathLike[str] | bool | None"
 
 
 class Pseudonyms:
@@ -49,13 +58,23 @@ class Pseudonyms:
         self.fingerprint = self._digest("fingerprint")[:8].hex()
 
     @classmethod
-    def find(cls, key_file: str | os.PathLike[str] | None = None) -> Self | None:
-        """From that file, or else from the environment. A key that is set but empty is an error."""
-        if key_file is None:
-            key_file = os.environ.get(f"{KEY_VARIABLE}_FILE")
-        if key_file is None:
-            key = os.environ.get(KEY_VARIABLE)
-            return None if key is None else cls(os.fsencode(key), KEY_VARIABLE)
+    def find(cls, choice: Choice = None) -> Pseudonyms | None:
+        """A path is a key file. None is the environment's key; True is that, or the user's own.
+
+        A key that is set but empty is an error, and never a reason to go without.
+        """
+        if choice is False or isinstance(choice, Pseudonyms):
+            return choice or None
+        if choice is not None and choice is not True:
+            return cls._read(choice)
+        if (key_file := os.environ.get(f"{KEY_VARIABLE}_FILE")) is not None:
+            return cls._read(key_file)
+        if (key := os.environ.get(KEY_VARIABLE)) is not None:
+            return cls(os.fsencode(key), KEY_VARIABLE)
+        return cls._read(_users_key_file()) if choice else None
+
+    @classmethod
+    def _read(cls, key_file: str | os.PathLike[str]) -> Self:
         # The path stays out of messages, in case it is the key itself.
         origin = "the pseudonym key file"
         try:
@@ -65,16 +84,19 @@ class Pseudonyms:
             raise InputError(origin, (error.strerror or "cannot be read").lower()) from None
 
     @classmethod
-    def of(cls, settings: Settings) -> Self | None:
-        return cls.find(settings.pseudonym_key_file)
+    def of(cls, settings: Settings) -> Pseudonyms | None:
+        return cls.find(settings.pseudonym_key_file or settings.pseudonyms or None)
+
+    def names(self, identities: pl.Series) -> pl.Series:
+        return _mapped(identities, self.name)
 
     def procedures(self, rows: pl.DataFrame) -> pl.DataFrame:
-        subscribers = _mapped(rows["subscriber"], self.name)
+        subscribers = self.names(rows["subscriber"])
         return rows.with_columns(
             subscribers,
             self._ids(rows, subscribers),
-            _mapped(rows["imsi"], self.name),
-            _mapped(rows["pei"], self.name),
+            self.names(rows["imsi"]),
+            self.names(rows["pei"]),
             _mapped(rows["ue_ip"], self._address),
             _mapped(rows["aliases"], lambda names: " ".join(map(self.name, names.split()))),
         )
@@ -114,7 +136,29 @@ class Pseudonyms:
         ).to_series()
         if ids.null_count() == rows["id"].null_count():
             return ids
-        return ids.fill_null(_mapped(rows["id"].set(ids.is_not_null(), None), self._name))
+        return ids.fill_null(self.names(rows["id"].set(ids.is_not_null(), None)))
+
+
+def without_numbers(message: str) -> str:
+    """For a message that may quote a spoiled identity, which can be given no pseudonym."""
+    return _LONG_NUMBER.sub("…", message)
+
+
+def _users_key_file() -> Path:
+    """Made on first use. It is linked into place, so that two first uses agree on one key."""
+    folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "cellsight"
+    if not (path := folder / "pseudonym.key").exists():
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            with NamedTemporaryFile("w", dir=folder) as draft, suppress(FileExistsError):
+                print(secrets.token_hex(32), file=draft, flush=True)
+                path.hardlink_to(draft.name)
+                _log.info("Made a pseudonym key, %s. Keep it to yourself.", path)
+        except OSError as error:
+            raise InputError(
+                path, f"cannot be made ({error.strerror}): set {KEY_VARIABLE}"
+            ) from None
+    return path
 
 
 def _mapped(column: pl.Series, change: Callable[..., object]) -> pl.Series:

@@ -57,6 +57,7 @@ class Response(Section):
     allow: list[str] = Field(default=[], repr=False)
     max_age_s: Annotated[float, Field(gt=0)] = 300
     file: Path | None = None
+    redis: SecretStr | None = None
     command: list[str] = Field(default=[], repr=False)
     timeout_s: Seconds = 10
 
@@ -96,6 +97,7 @@ class Settings(BaseSettings):
     allowed_hosts: list[str] = ["localhost", "127.0.0.1", "::1"]
     ca_file: Path | None = None
     response: Response = Response()
+    pseudonyms: bool = False
     pseudonym_key_file: Path | None = None
 
     log: Literal["text", "json"] | None = None

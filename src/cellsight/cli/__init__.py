@@ -9,9 +9,10 @@ import sys
 
 import typer
 
-from cellsight.cli import live, slices, storms
+from cellsight.cli import bans, live, slices, storms
 from cellsight.cli.demo import demo
 from cellsight.cli.inspect import inspect
+from cellsight.cli.pseudonyms import pseudonyms
 from cellsight.cli.screen import complain, show_log
 from cellsight.cli.serve import serve
 from cellsight.errors import InputError
@@ -30,6 +31,8 @@ app.command()(live.watch)
 app.command()(live.collect)
 app.command()(serve)
 app.add_typer(live.models, name="models")
+app.add_typer(bans.app, name="bans")
+app.command()(pseudonyms)
 
 
 def main() -> None:

@@ -41,6 +41,7 @@ def watch(
     alerts: Annotated[
         Path | None, Option(metavar="FILE.jsonl", help="Append each alert here, once.")
     ] = None,
+    alert_format: options.AlertFormat = None,
     verdicts: Annotated[
         Path | None, Option(metavar="FILE.jsonl", help="Append each radio record's verdict here.")
     ] = None,
@@ -55,6 +56,7 @@ def watch(
     timezone: options.Timezone = None,
     dates: options.Dates = None,
     columns: options.Columns = None,
+    pseudonyms: options.Pseudonyms = False,
 ) -> None:
     """Follow sources day and night, or be a worker on kafka://HOST:PORT/TOPIC.
 
@@ -64,8 +66,8 @@ def watch(
     from cellsight.live.verbs import run_watch
 
     given = {"data": data, "alerts": alerts, "verdicts": verdicts, "method": method, "speed": speed}
-    given["assigned"] = assigned
-    how = options.how_to_read(None, timezone, dates, columns)
+    given |= {"assigned": assigned, "alert_format": alert_format}
+    how = options.how_to_read(None, timezone, dates, columns, pseudonyms)
     run_watch(
         settle(config, sources=sources, models=model, exit_at_end=exit_at_end, **given, **how), stop
     )
@@ -81,6 +83,7 @@ def collect(
     timezone: options.Timezone = None,
     dates: options.Dates = None,
     columns: options.Columns = None,
+    pseudonyms: options.Pseudonyms = False,
 ) -> None:
     """Decode at the tap, and send the records to Kafka for workers to watch.
 
@@ -89,7 +92,7 @@ def collect(
     stop = stop_on_signals()
     from cellsight.live.verbs import run_collector
 
-    how = options.how_to_read(None, timezone, dates, columns)
+    how = options.how_to_read(None, timezone, dates, columns, pseudonyms)
     settings = settle(
         config, sources=sources, data=data, exit_at_end=exit_at_end, speed=speed, **how
     )

@@ -55,10 +55,20 @@ Columns = Annotated[
     list[str] | None,
     Option("--column", metavar="NAME=HEADER", help="A table's own name for a column. Repeatable."),
 ]
+Pseudonyms = Annotated[
+    bool, Option("--pseudonyms", help="Put a keyed pseudonym in place of each IMSI, SUCI and PEI.")
+]
+AlertFormat = Annotated[
+    str | None, Option(metavar="json|ocsf|eve|cef", help="Of the --alerts file. [json]")
+]
 
 
 def how_to_read(
-    format: str | None, timezone: str | None, dates: str | None, columns: list[str] | None
+    format: str | None,
+    timezone: str | None,
+    dates: str | None,
+    columns: list[str] | None,
+    pseudonyms: bool = False,
 ) -> "Reading":
     from cellsight.tables import parse_mapping
 
@@ -67,4 +77,5 @@ def how_to_read(
         "timezone": timezone,
         "dates": dates,
         "columns": parse_mapping(columns),
+        "pseudonyms": pseudonyms or None,
     }

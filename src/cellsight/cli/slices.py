@@ -62,6 +62,7 @@ def records(
     timezone: options.Timezone = None,
     dates: options.Dates = None,
     columns: options.Columns = None,
+    pseudonyms: options.Pseudonyms = False,
 ) -> None:
     """Read logs, MAC captures or tables into one row for each radio record.
 
@@ -70,7 +71,7 @@ def records(
     from cellsight import slices, tables
 
     with reading(inputs) as sources:
-        how = options.how_to_read(format, timezone, dates, columns)
+        how = options.how_to_read(format, timezone, dates, columns, pseudonyms)
         tables.write_table(slices.iter_records(*sources, **how), out)
 
 
@@ -90,6 +91,7 @@ def classify(
     timezone: options.Timezone = None,
     dates: options.Dates = None,
     columns: options.Columns = None,
+    pseudonyms: options.Pseudonyms = False,
 ) -> None:
     """Give each record a verdict, URLLC, eMBB, mMTC or idle, and sum up each UE.
 
@@ -112,7 +114,7 @@ def classify(
             method=method,
             classes=_split(classes),
             explain=explain,
-            **options.how_to_read(format, timezone, dates, columns),
+            **options.how_to_read(format, timezone, dates, columns, pseudonyms),
         )
         if out is None:
             deque(map(summary.add, verdicts), maxlen=0)
@@ -134,6 +136,7 @@ def features(
     timezone: options.Timezone = None,
     dates: options.Dates = None,
     columns: options.Columns = None,
+    pseudonyms: options.Pseudonyms = False,
 ) -> None:
     """Write what a method's model sees of each record.
 
@@ -142,7 +145,7 @@ def features(
     from cellsight import slices, tables
 
     with reading(inputs) as sources:
-        how = options.how_to_read(format, timezone, dates, columns)
+        how = options.how_to_read(format, timezone, dates, columns, pseudonyms)
         tables.write_table(slices.iter_features(*sources, method=method, **how), out)
 
 

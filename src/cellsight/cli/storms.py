@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,6 +11,7 @@ import typer
 from typer import Argument, Option
 
 from cellsight.cli.options import (
+    AlertFormat,
     Columns,
     Dates,
     Inputs,
@@ -18,6 +20,7 @@ from cellsight.cli.options import (
     Model,
     OptionalOut,
     Out,
+    Pseudonyms,
     Seed,
     Timezone,
     how_to_read,
@@ -80,20 +83,32 @@ def records(
     timezone: Timezone = None,
     dates: Dates = None,
     columns: Columns = None,
+    pseudonyms: Pseudonyms = False,
 ) -> None:
     """Write one row for each registration, session and other procedure."""
     from cellsight import storms, tables
 
-    how = _how(format, interfaces, timezone, dates, columns)
+    how = _how(format, interfaces, timezone, dates, columns, pseudonyms)
     tables.check_output(out)
     with reading(inputs) as sources:
         tables.write_table(storms.iter_records(*sources, **how), out)
 
 
-@app.command(epilog="Example: cellsight storms detect core.pcap -o incidents.jsonl")
+@app.command(epilog="Example: cellsight storms detect core.pcap --report report.html --pseudonyms")
 def detect(
     inputs: Inputs,
     out: OptionalOut = None,
+    report: Annotated[
+        Path | None, Option(metavar="FILE.html", help="Write a report that needs no other file.")
+    ] = None,
+    alerts: Annotated[
+        str | None, Option(metavar="FILE", help="Write each incident here as an alert.")
+    ] = None,
+    alert_format: AlertFormat = None,
+    config: Annotated[
+        Path | None,
+        Option("--config", "-c", metavar="FILE.toml", help="Send the alerts to its outlets."),
+    ] = None,
     model: Model = None,
     method: Method = None,
     format: Format = None,
@@ -101,18 +116,31 @@ def detect(
     timezone: Timezone = None,
     dates: Dates = None,
     columns: Columns = None,
+    pseudonyms: Pseudonyms = False,
 ) -> None:
     """Find who is flooding the core, and whether it is an attack, a fault or a crowd."""
     from cellsight import storms, tables
 
-    how = _how(format, interfaces, timezone, dates, columns)
+    how = _how(format, interfaces, timezone, dates, columns, pseudonyms)
     if out:
         tables.check_output(out)
+    find, dispatch = storms.detect, None
+    if report:
+        from cellsight.outputs.storm_report import report as find_and_report
+
+        find = partial(find_and_report, out=report)
+    if alerts or alert_format or config:
+        from cellsight.outputs.dispatch import Dispatch
+
+        dispatch = Dispatch(alerts, alert_format, config)
+        how["pseudonyms"] = dispatch.pseudonyms or how["pseudonyms"]
     with reading(inputs) as sources:
-        incidents = storms.detect(*sources, model=model, method=method, **how)
+        incidents = find(*sources, model=model, method=method, **how)
     if out:
         tables.write_table(incidents, out)
-    show_incidents(incidents, stderr=out == "-")
+    show_incidents(incidents, stderr="-" in (out, alerts))
+    if dispatch:
+        dispatch.send(incidents)
 
 
 @app.command(epilog="Example: cellsight storms features xdr.csv --method paper -o minutes.csv")
@@ -126,11 +154,12 @@ def features(
     timezone: Timezone = None,
     dates: Dates = None,
     columns: Columns = None,
+    pseudonyms: Pseudonyms = False,
 ) -> None:
     """Write what a method's model sees."""
     from cellsight import storms, tables
 
-    how = _how(format, interfaces, timezone, dates, columns)
+    how = _how(format, interfaces, timezone, dates, columns, pseudonyms)
     tables.check_output(out)
     with reading(inputs) as sources:
         rows = storms.iter_features(*sources, method=method, dataset=dataset, **how)
@@ -296,8 +325,9 @@ def _how(
     timezone: str | None,
     dates: str | None,
     columns: list[str] | None,
+    pseudonyms: bool = False,
 ) -> Reading:
-    return {**how_to_read(format, timezone, dates, columns), "interfaces": interfaces}
+    return {**how_to_read(format, timezone, dates, columns, pseudonyms), "interfaces": interfaces}
 
 
 def _recipe(dataset: str, selection: str, count: int, classifier: str | None) -> Recipe:

@@ -34,6 +34,8 @@ def run(station: Station, stop: Event) -> None:
 
     with ExitStack() as stack:
         stack.enter_context(_alone_in(store.database.folder))
+        stack.enter_context(station.outlets.running())
+        station.outlets.lead()
         around = Surroundings(settings, take_radio, station.keep_dead_letter, stop)
         stack.callback(stop.set)
         detection = Detection(station)

@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 
 from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 from cellsight.errors import InputError
 from cellsight.live.sources.health import Health
@@ -41,6 +42,7 @@ class Metrics:
         self.procedures = self.late = self.verdicts = self.open_incidents = 0
         self.alerts = Counter[tuple[str, str, str]]()
         self.behind: dict[int, int] = {}
+        self.outlets: Collector | None = None
 
     def collect(self) -> Iterator[Metric]:
         for name, value, meaning in (
@@ -57,6 +59,7 @@ class Metrics:
         for partition, count in list(self.behind.items()):
             behind.add_metric([str(partition)], count)
         yield from (alerts, behind, *self._of_sources())
+        yield from self.outlets.collect() if self.outlets else ()
 
     def _of_sources(self) -> Iterator[Metric]:
         records = _family(CounterMetricFamily, "source_records", "Packets or rows read.", "source")

@@ -13,8 +13,10 @@ from cellsight.live.misuse.watching import AssignedFile, Lookout
 from cellsight.live.models import InForce
 from cellsight.live.monitoring import Metrics
 from cellsight.live.notices import silence_alerts
+from cellsight.live.outlets import Outlets
 from cellsight.live.slicing import Slicing
 from cellsight.live.sources.health import Health
+from cellsight.pseudonyms import without_numbers
 from cellsight.settings import Settings
 from cellsight.store import Store
 from cellsight.store.alerts_file import AlertsFile
@@ -45,14 +47,18 @@ class Every:
 class Station:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        options = TableOptions(settings.timezone, settings.dates, settings.columns)
+        options = TableOptions.of(settings)
         self._assigned = AssignedFile(settings.assigned, options) if settings.assigned else None
         self.raise_misuse: Callable[[pl.DataFrame], object] = self.publish
         """A worker sends these alerts to its cluster, and hears of them from there."""
         self.store = Store(settings.data_folder(), create=True)
+        self.store.check_key(options.pseudonyms)
         self.models = InForce(self.store, settings)
         self.metrics = Metrics()
-        self._alerts_file = AlertsFile(self.store, settings.alerts) if settings.alerts else None
+        self.outlets = self.metrics.outlets = Outlets(self.store, settings)
+        self._alerts_file = settings.alerts and AlertsFile(
+            self.store, settings.alerts, settings.alert_format
+        )
         self._slicings: list[Slicing] = []
         self._verdicts_lock = Lock()
         self._append_verdicts(b"")
@@ -74,7 +80,7 @@ class Station:
     def keep_dead_letter(self, source: str, place: str, reason: str, content: bytes | None) -> None:
         self.store.keep_dead_letter(source, place, reason, content)
         if content is None:
-            _log.warning("%s: %s", source, reason)
+            _log.warning("%s: %s", source, without_numbers(reason))
 
     @contextmanager
     def slicing(self, source: str) -> Iterator[Slicing]:
@@ -122,6 +128,7 @@ class Station:
             )
 
     def _catch_up(self) -> None:
+        self.outlets.stir()
         if self._alerts_file:
             self._alerts_file.catch_up()
 

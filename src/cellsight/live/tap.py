@@ -163,6 +163,8 @@ class Tap:
         self._is_busy = True
         if procedures.is_empty():
             return
+        if pseudonyms := self._around.options.pseudonyms:
+            procedures = pseudonyms.procedures(procedures)
         first_us, last_us = settled_us(procedures)[[0, -1]].tolist()
         if first_us < self._sequencer.through // NS_PER_US - JUMP_US:
             yield self._take(inf)

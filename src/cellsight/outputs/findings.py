@@ -9,10 +9,16 @@ from cellsight.outputs import charts
 from cellsight.outputs.charts import Chart, axis
 from cellsight.outputs.report import Block, Figures, Listing
 from cellsight.slices import summarise
+from cellsight.storms.incidents import counted
 
 MAX_LANES = 40
 """Subscribers or UEs in one chart. Tables list the rest."""
 
+MAX_MARKS = 30_000
+"""Procedures drawn one by one. More would make a page that is slow to open."""
+STORM_COLUMNS = ("time", "subscriber", "procedure", "outcome")
+
+_MAX_CONCLUSIONS = 10
 _BIN_SECONDS = (0.1, 0.25, 0.5, 1, 2, 5, 10, 30, 60, 300, 900, 3600, 21_600, 86_400)
 _MAX_BINS = 200
 
@@ -26,27 +32,45 @@ _SLICE_COLOURS = {
 _IS_OFFENDER = pl.col("kind") == "subscriber"
 
 
-def storm_findings(procedures: pl.DataFrame, incidents: pl.DataFrame) -> list[Block]:
+def conclusions(incidents: pl.DataFrame) -> list[str]:
+    """A few sentences for a reader who goes no further."""
+    network, offences = incidents.filter(~_IS_OFFENDER), incidents.filter(_IS_OFFENDER)
+    told = network.head(_MAX_CONCLUSIONS).select("behaviour", "first_seen", "summary")
+    sentences = [f"{name.capitalize()}, from {at:%F %T}: {what}." for name, at, what in told.rows()]
+    if untold := len(network) - len(told):
+        sentences.append(f"The table below has {counted(untold, 'more network incident')}.")
+    storm = pl.col("evidence").str.json_path_match("$.network_incident")
+    if alone := offences.filter(storm.is_null())["subscriber"].n_unique():
+        who = counted(alone, "subscriber")
+        sentences.append(f"{who} offended outside any storm, as a faulty device does.")
+    return sentences + ["No subscriber is accused."] * offences.is_empty()
+
+
+def storm_findings(procedures: pl.DataFrame | pl.LazyFrame, incidents: pl.DataFrame) -> list[Block]:
+    """The procedures are only streamed through, so they may be more than memory holds."""
     offences = incidents.filter(_IS_OFFENDER)
-    # An offender's procedures before and after its incident are ordinary use.
-    offending = procedures.join(offences["subscriber", "first_seen", "last_seen"], on="subscriber")
-    offending = offending.filter(pl.col("time").is_between("first_seen", "last_seen"))
-    procedures = procedures.with_columns(offends=pl.col("id").is_in(offending["id"].implode()))
+    rows = _with_offences(procedures.lazy().select(STORM_COLUMNS), offences)
+    totals = rows.select(
+        pl.len(), pl.sum("offends"), first=pl.min("time"), last=pl.max("time")
+    ).collect(engine="streaming")
+    count, offending, *ends = totals.row(0)
+    span = pl.Series(ends, dtype=totals["first"].dtype)
+    subscribers = rows.select("subscriber").drop_nulls().unique().select(pl.len())
     delay = (offences["detected_at"] - offences["first_seen"]).median()
     figures = {
-        "Procedures": len(procedures),
-        "Subscribers": procedures["subscriber"].drop_nulls().n_unique(),
+        "Procedures": count,
+        "Subscribers": subscribers.collect(engine="streaming").item(),
         "Offenders": offences["subscriber"].n_unique(),
-        "Their share of signalling": f"{procedures['offends'].sum() / max(1, len(procedures)):.0%}",
+        "Their share of signalling": f"{offending / max(1, count):.0%}",
         "Median time to detect": f"{delay.total_seconds():.1f} s"
         if isinstance(delay, timedelta)
         else "none",
     }
     return [
         Figures(figures),
-        _signalling(procedures, incidents),
-        _offenders(procedures, offences),
-        Listing("Incidents", incident_table(incidents)),
+        *([_signalling(rows, span, incidents)] if count else []),
+        *([_offenders(rows, span, offences)] if offending else []),
+        Listing(f"Incidents ({len(incidents):,})", incident_table(incidents)),
     ]
 
 
@@ -63,8 +87,9 @@ def slice_findings(records: pl.DataFrame, verdicts: pl.DataFrame) -> list[Block]
 
 def incident_table(incidents: pl.DataFrame) -> pl.DataFrame:
     """Network incidents, then each offender's, as text."""
+    is_one_day = incidents["detected_at"].dt.date().n_unique() <= 1
     return incidents.sort("kind", "detected_at", maintain_order=True).select(
-        pl.col("detected_at").dt.to_string("%H:%M:%S").alias("Detected (UTC)"),
+        pl.col("detected_at").dt.to_string("%T" if is_one_day else "%F %T").alias("Detected (UTC)"),
         pl.col("subscriber").fill_null("network").alias("Who"),
         pl.col("behaviour").str.replace_all("_", " ").alias("Behaviour"),
         pl.col("severity").alias("Severity"),
@@ -85,10 +110,29 @@ def ue_table(verdicts: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _signalling(procedures: pl.DataFrame, incidents: pl.DataFrame) -> Chart:
-    width = _bin_width(procedures["time"])
-    rates = procedures.group_by(pl.col("time").dt.truncate(width), "offends").agg(
-        rate=pl.len() / width.total_seconds()
+def _with_offences(procedures: pl.LazyFrame, offences: pl.DataFrame) -> pl.LazyFrame:
+    """An offender's procedures before and after its incidents are ordinary use."""
+    spells = offences.select("subscriber", "first_seen", "last_seen").sort("first_seen")
+
+    def mark(rows: pl.DataFrame) -> pl.DataFrame:
+        latest = rows.sort("time").join_asof(
+            spells, left_on="time", right_on="first_seen", by="subscriber", check_sortedness=False
+        )
+        offends = (pl.col("time") <= pl.col("last_seen")).fill_null(False)
+        return latest.select(*STORM_COLUMNS, offends=offends)
+
+    schema = pl.Schema({**procedures.collect_schema(), "offends": pl.Boolean()})
+    return procedures.map_batches(
+        mark, schema=schema, streamable=True, predicate_pushdown=False, projection_pushdown=False
+    )
+
+
+def _signalling(procedures: pl.LazyFrame, span: pl.Series, incidents: pl.DataFrame) -> Chart:
+    width = _bin_width(span)
+    rates = (
+        procedures.group_by(pl.col("time").dt.truncate(width), "offends")
+        .agg(rate=pl.len() / width.total_seconds())
+        .collect(engine="streaming")
     )
     traces: list[dict[str, Any]] = []
     for name, offends, colour in ("Ordinary", False, charts.GREY), ("Offending", True, charts.RED):
@@ -122,7 +166,7 @@ def _signalling(procedures: pl.DataFrame, incidents: pl.DataFrame) -> Chart:
     spans = incidents.filter(~_IS_OFFENDER)["first_seen", "last_seen"].head(100).rows()
     layout = {
         "barmode": "stack",
-        "xaxis": _time_axis(procedures["time"]),
+        "xaxis": _time_axis(span),
         "yaxis": axis("Procedures a second", domain=[0, 0.86]),
         "yaxis2": {"domain": [0.87, 1], "range": [-0.6, 1.6], "visible": False},
         "shapes": [shaded | {"x0": first, "x1": last} for first, last in spans],
@@ -130,10 +174,17 @@ def _signalling(procedures: pl.DataFrame, incidents: pl.DataFrame) -> Chart:
     return Chart("Signalling over time", traces, layout)
 
 
-def _offenders(procedures: pl.DataFrame, offences: pl.DataFrame) -> Chart:
-    busiest = procedures.filter("offends")["subscriber"].value_counts()
-    lanes = busiest.sort("count", "subscriber", descending=True)["subscriber"].head(MAX_LANES)
+def _offenders(rows: pl.LazyFrame, span: pl.Series, offences: pl.DataFrame) -> Chart:
+    counts = (
+        rows.filter(pl.col("subscriber").is_in(offences["subscriber"].implode()))
+        .group_by("subscriber")
+        .agg(pl.len(), pl.sum("offends"))
+        .collect(engine="streaming")
+    )
+    busiest = counts.sort("offends", "subscriber", descending=True).head(MAX_LANES)
+    lanes, step = busiest["subscriber"], -(-int(busiest["len"].sum()) // MAX_MARKS)
     in_lane = pl.col("subscriber").is_in(lanes.implode())
+    procedures = rows.filter(in_lane).gather_every(step).collect(engine="streaming")
 
     def dots(name: str, rows: pl.DataFrame, time: str, **marker: object) -> dict[str, Any]:
         rows = rows.filter(in_lane)
@@ -149,10 +200,10 @@ def _offenders(procedures: pl.DataFrame, offences: pl.DataFrame) -> Chart:
             "Detected", offences, "detected_at", color=charts.INK, symbol="triangle-down", size=10
         ),
     ]
-    layout = {"xaxis": _time_axis(procedures["time"]), "yaxis": _lane_axis(lanes)}
-    return Chart(
-        "The offenders: one mark for each procedure", traces, layout, 100 + 20 * len(lanes)
-    )
+    layout = {"xaxis": _time_axis(span), "yaxis": _lane_axis(lanes)}
+    who = "offenders" if len(lanes) == len(counts) else f"{len(lanes)} busiest offenders"
+    each = "each procedure" if step == 1 else f"every {step:,} procedures"
+    return Chart(f"The {who}: one mark for {each}", traces, layout, 100 + 20 * len(lanes))
 
 
 def _classes(rows: pl.DataFrame, ues: pl.Series) -> Chart:

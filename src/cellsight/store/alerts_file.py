@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from cellsight.outputs.alerts import to_lines
 from cellsight.store.database import open_private
 from cellsight.store.folder import Store
 
@@ -10,8 +11,8 @@ from cellsight.store.folder import Store
 class AlertsFile:
     """It may be rotated, and processes that share a data folder may share it."""
 
-    def __init__(self, store: Store, path: Path) -> None:
-        self._store, self._path = store, path
+    def __init__(self, store: Store, path: Path, format: str = "json") -> None:
+        self._store, self._path, self._format = store, path, format
         self._name = f"alerts file {path.resolve()}"
         with store.database.explaining():
             open_private(path, "ab").close()
@@ -22,7 +23,7 @@ class AlertsFile:
             with database.writing():
                 number, size = self._place()
                 if alerts := incidents.alerts_after(number):
-                    text = "".join(f"{line}\n" for _, line in alerts).encode()
+                    text = to_lines((line for _, line in alerts), self._format)
                     database.leave_bookmark(self._name, [alerts[-1][0], self._append(text, size)])
 
     def _place(self) -> list[int]:

@@ -8,7 +8,7 @@ import polars as pl
 from cellsight.errors import InputError
 from cellsight.pseudonyms import PSEUDONYM, Pseudonyms
 from cellsight.settings import Settings
-from cellsight.store.decisions import FOREVER, Decision, Kind, now_us, to_datetime
+from cellsight.store.decisions import FOREVER, AuditLine, Decision, Kind, now_us, to_datetime
 from cellsight.store.folder import Store
 
 BANNED = "banned"
@@ -125,6 +125,13 @@ class Bans:
         if (name := self.name(subscriber)) in self._always_allowed:
             raise InputError(name, "is allowed by the setting response.allow: take it out there")
         return self._end("allow", name, "disallowed", actor, reason)
+
+    def audit(self, subscriber: str | None, limit: int) -> pl.DataFrame:
+        """The newest lines of the audit trail, oldest first."""
+        lines = self._decisions.audit(subscriber and self.name(subscriber), limit=limit)
+        schema = dict.fromkeys(AuditLine._fields[1:], pl.String) | {"time": pl.Int64}
+        rows = pl.DataFrame([line[1:] for line in reversed(lines)], schema, orient="row")
+        return rows.cast({"time": _TIME})
 
     def refusal(self, name: str) -> str | None:
         """Why a ban would be refused now, if it would."""

@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from cellsight.errors import InputError
-from cellsight.pseudonyms import Pseudonyms
+from cellsight.pseudonyms import Pseudonyms, without_numbers
 from cellsight.store.database import Database
 from cellsight.store.decisions import Decisions
 from cellsight.store.incidents import Incidents
@@ -89,6 +89,8 @@ class Store:
             db.execute("REPLACE INTO sources VALUES (?, ?, ?, ?, ?, ?)", values)
 
     def keep_dead_letter(self, source: str, place: str, reason: str, content: bytes | None) -> None:
+        if self.has_pseudonyms():
+            reason, content = without_numbers(reason), content and b""
         values = (source, place, reason, content and content[:MAX_LETTER_BYTES], time.time())
         with self.database.writing() as db:
             db.execute("REPLACE INTO dead_letters VALUES (?, ?, ?, ?, ?)", values)

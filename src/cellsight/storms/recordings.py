@@ -39,7 +39,8 @@ def read_sources(
         # Its kernels take a moment to load, which a table need not wait for.
         from cellsight.signalling import read_procedures
 
-        streams.append(read_procedures(captures, reading.get("interfaces"), needs_5g=needs_5g))
+        rows = read_procedures(captures, reading.get("interfaces"), needs_5g=needs_5g)
+        streams.append(map(options.pseudonyms.procedures, rows) if options.pseudonyms else rows)
     elif reading.get("interfaces"):
         raise InputError("--interface", "applies to captures, and the input has none")
     if len(streams) == 1:

@@ -54,10 +54,13 @@ def iter_incidents(
 
 
 def find_incidents(
-    procedures: pl.DataFrame, model: ModelChoice = None, method: str | None = None
+    procedures: pl.DataFrame | Iterable[pl.DataFrame],
+    model: ModelChoice = None,
+    method: str | None = None,
 ) -> pl.DataFrame:
-    """`detect` for a frame from `records` or `simulate`."""
-    return _in_order(run_model(MODELS.load(model, method), [procedures]))
+    """`detect` for a frame from `records` or `simulate`, or for their batches."""
+    batches = [procedures] if isinstance(procedures, pl.DataFrame) else procedures
+    return _in_order(run_model(MODELS.load(model, method), batches))
 
 
 def _in_order(incidents: Iterable[pl.DataFrame]) -> pl.DataFrame:

@@ -92,7 +92,8 @@ def read_xdr(source: Source, options: TableOptions | None = None) -> Iterator[pl
     passed_on = [column for column in _PASSED_ON if column.name in found]
     frames = map(_settled, table.read(columns + passed_on))
     for frame in in_order(frames, "settled_at"):
-        yield _completed(frame, found).select(*SCHEMA, *(column.name for column in passed_on))
+        rows = _completed(frame, found).select(*SCHEMA, *(column.name for column in passed_on))
+        yield pseudonyms.procedures(rows) if (pseudonyms := table.options.pseudonyms) else rows
 
 
 def read_labels(source: Source, options: TableOptions | None = None) -> pl.DataFrame:
@@ -104,7 +105,9 @@ def read_labels(source: Source, options: TableOptions | None = None) -> pl.DataF
         Column("start", kinds.rough_time, ("start_time", "from")),
         Column("end", kinds.rough_time, ("end_time", "to")),
     ]
-    return pl.concat(read_table(source, columns, options)).cast({"behaviour": pl.String})
+    labels = pl.concat(read_table(source, columns, options)).cast({"behaviour": pl.String})
+    pseudonyms = options.pseudonyms if options else None
+    return labels.with_columns(pseudonyms.names(labels["imsi"])) if pseudonyms else labels
 
 
 def _first_of(frame: pl.DataFrame, *names: str) -> pl.Expr:

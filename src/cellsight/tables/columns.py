@@ -5,13 +5,17 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
-from typing import TypedDict
+from typing import TYPE_CHECKING, Self, TypedDict
 
 import polars as pl
 
 from cellsight.errors import InputError
+from cellsight.pseudonyms import Choice, Pseudonyms
 from cellsight.tables import kinds
 from cellsight.tables.cells import DATE_ORDERS, Context, Kind
+
+if TYPE_CHECKING:
+    from cellsight.settings import Settings
 
 _HARMLESS_UNIT = re.compile(r"[(\[] *(utc|epoch|bytes?|db|s|sec|seconds|ms|us|μs|ns) *[)\]]")
 """Units that a column has anyway, or that the reader of times works out for itself."""
@@ -47,6 +51,12 @@ class TableOptions:
     """"day-first" or "month-first", for a date such as 03/09/2021."""
     columns: Mapping[str, str] = field(default_factory=dict)
     """For our name of a column, the file's own header."""
+    pseudonyms: Pseudonyms | None = None
+    """What each reader puts in place of the identities that it finds."""
+
+    @classmethod
+    def of(cls, settings: "Settings") -> Self:
+        return cls(settings.timezone, settings.dates, settings.columns, Pseudonyms.of(settings))
 
     def __post_init__(self) -> None:
         if self.dates not in (None, *DATE_ORDERS):
@@ -65,13 +75,17 @@ class Reading(TypedDict, total=False):
     timezone: str | None
     dates: str | None
     columns: Mapping[str, str] | None
+    pseudonyms: Choice
 
 
 def table_options(reading: Reading, *others: str) -> TableOptions:
     """`others` are further keywords that the verb knows."""
     if unknown := reading.keys() - {*Reading.__annotations__, *others}:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    return TableOptions(reading.get("timezone"), reading.get("dates"), reading.get("columns") or {})
+    return TableOptions(
+        *(reading.get("timezone"), reading.get("dates"), reading.get("columns") or {}),
+        Pseudonyms.find(reading.get("pseudonyms")),
+    )
 
 
 def parse_mapping(pairs: Iterable[str] | None) -> dict[str, str]:

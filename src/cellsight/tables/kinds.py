@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import polars as pl
 
+from cellsight.pseudonyms import PSEUDONYM
 from cellsight.tables import formulas
 from cellsight.tables.cells import (
     Context,
@@ -134,7 +135,8 @@ def imsi(cells: pl.Series, _: Context) -> pl.Series:
             digits.str.contains(r"^\d([.,]\d+)?[eE]\+?\d+$"),
             "is an IMSI that a spreadsheet has rounded: export the column again as text",
         )
-        refuse(~digits.str.contains(f"^[0-9]{{1,{_IMSI_DIGITS}}}$"), "is not an IMSI's digits")
+        is_name = digits.str.contains(f"^([0-9]{{1,{_IMSI_DIGITS}}}|{PSEUDONYM})$")
+        refuse(~is_name, "is not an IMSI's digits")
         # No country code starts with 1 (ITU-T E.212), so this is test network 001 as a number.
         digits = digits.str.replace(r"^(1\d{12})$", "00${1}")
     return digits

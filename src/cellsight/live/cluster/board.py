@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 import polars as pl
 import redis
+from pydantic import SecretStr
 
 from cellsight.errors import InputError
 from cellsight.live.cluster.kafka import StoppedError
@@ -57,15 +58,20 @@ class Posted(NamedTuple):
     """Whether `rows` go as far as the flag."""
 
 
+def connect(url: SecretStr, options: Mapping[str, Any]) -> Any:
+    timeouts = {"socket_timeout": 15, "socket_connect_timeout": 5}
+    try:
+        client = redis.Redis.from_url(url.get_secret_value(), **{**timeouts, **options})
+        client.ping()
+    except (redis.RedisError, ValueError, TypeError) as error:
+        raise InputError("Redis", f"cannot be used: {error}") from None
+    return client
+
+
 class Board:
     def __init__(self, cluster: Cluster, prefix: str, stop: Event) -> None:
         self._prefix, self._stop = prefix, stop
-        options = {"socket_timeout": 15, "socket_connect_timeout": 5, **cluster.redis_options}
-        try:
-            self._redis: Any = redis.Redis.from_url(cluster.redis.get_secret_value(), **options)
-            self._redis.ping()
-        except (redis.RedisError, ValueError, TypeError) as error:
-            raise InputError("Redis", f"cannot be used: {error}") from None
+        self._redis = connect(cluster.redis, cluster.redis_options)
         self._post = self._redis.register_script(_POST)
 
     def post(self, partition: int, since: int | None, flag: Flag, scored: pl.DataFrame) -> bool:

@@ -39,6 +39,10 @@ class DecisionExchange:
     def catch_up(self) -> None:
         """Wait until this folder has all that the topic has, and the reverse."""
         self._read_to_end()
+        self.flush()
+
+    def flush(self) -> None:
+        """Wait until the topic has all that was decided here."""
         self._send()
         self._sender.confirm()
 

@@ -63,7 +63,7 @@ class Partition:
         self.reported: dict[str, Health] = {}
         """The collectors' own sources, as they last described them."""
         self._station, self._health, settings = station, health, station.settings
-        self._options = TableOptions(settings.timezone, settings.dates, settings.columns)
+        self._options = TableOptions.of(settings)
         self._collectors = {
             name: _Collector(through, has_ended, time.monotonic())
             for name, (through, has_ended) in json.loads(resume.collectors).items()
@@ -175,6 +175,8 @@ class Partition:
             fresh = rows[rows["seq"].search_sorted(collector.through, "right") :]
             self._health.losses[_RESENT] += len(rows) - len(fresh)
             if len(fresh):
+                if pseudonyms := self._options.pseudonyms:
+                    fresh = pseudonyms.procedures(fresh)
                 self._station.metrics.late += self._sequencer.add(fresh, fresh["seq"].to_numpy())
                 self._newest_seq = max(self._newest_seq, fresh["seq"][-1])
         if envelope.through > collector.through or envelope.is_last:

@@ -20,6 +20,7 @@ from confluent_kafka import (
 from cellsight.errors import InputError
 from cellsight.live.cluster.alerts import AlertReader, send_alerts
 from cellsight.live.cluster.board import Board, Flag
+from cellsight.live.cluster.deputy import deputy
 from cellsight.live.cluster.judging import CHECKPOINT_ROWS, Judging
 from cellsight.live.cluster.kafka import TIMEOUT_S, Sender, StoppedError, Topics
 from cellsight.live.cluster.partition import Partition, Resume
@@ -66,6 +67,7 @@ class _Worker:
         self._judging: Judging | None = None
         self._has_joined = self._is_busy = False
         self._consumer = stack.enter_context(closing(topics.consumer(is_member=True)))
+        self._deputy = stack.enter_context(deputy(station, topics))
         self._consumer.subscribe(
             [topics.records], on_assign=self._assign, on_revoke=self._give_up, on_lost=self._give_up
         )
@@ -103,6 +105,7 @@ class _Worker:
             end = self._consumer.get_watermark_offsets(self._named(number), cached=True)[1]
             station.metrics.behind[number] = max(end - max(owned.partition.next_offset, 0), 0)
         self._follow_checkpoint()
+        self._deputy.keep_house()
         if self._judging and self._owned[0].partition.is_at_end:
             send_alerts(
                 self._sender, self._topics, station.publish(station.silences(self.healths()))
@@ -211,6 +214,8 @@ class _Worker:
         if not assigned:
             return
         self._hear_all_alerts()  # slice misuse goes on from the incidents that are open
+        if any(it.partition == 0 for it in assigned):
+            self._deputy.take_over()
         committed = self._topics.insist(lambda: _committed(consumer, assigned))
         for it in committed:
             if it.partition >= self._partitions:
@@ -235,6 +240,7 @@ class _Worker:
                     consumer.resume([it])
         if 0 not in self._owned:
             self._judging = None
+            self._deputy.hand_over()
 
     def _own(self, number: int, resume: Resume) -> None:
         name = f"{self._topics.records}[{number}]"

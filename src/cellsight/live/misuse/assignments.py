@@ -83,6 +83,8 @@ def read_assignments(source: Source, options: TableOptions) -> Assignments:
             pl.col("start").to_physical().fill_null(-_ALWAYS),
             pl.col("end").to_physical().fill_null(_ALWAYS),
         )
+        if options.pseudonyms:
+            timed = timed.with_columns(options.pseudonyms.names(timed["imsi"]))
         rows += map(Assignment._make, timed.iter_rows())
         if len(rows) > MAX_ROWS:
             raise InputError(source.name, f"has more than {MAX_ROWS:,} rows")

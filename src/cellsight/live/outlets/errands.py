@@ -3,7 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from threading import Event, Thread
+from threading import Event, Lock, Thread
 
 _LOOK_S = 0.25
 """For what nobody announces: a ban's end, or an operator's change from another process."""
@@ -17,7 +17,7 @@ class Errand(ABC):
         self.failures = self.waiting = 0
         self.error: Exception | None = None
         self.progressed_at = self._began_at = 0.0
-        self._stirred = Event()
+        self._stirred, self._turn = Event(), Lock()
         self._is_ending = self._is_abandoned = False
         self._thread = Thread(target=self._run, name=label, daemon=True)
 
@@ -41,6 +41,10 @@ class Errand(ABC):
     def stir(self) -> None:
         self._stirred.set()
 
+    def await_turn(self) -> None:
+        with self._turn:
+            pass
+
     def wind_up(self) -> None:
         """It ends once nothing waits."""
         self.hurry()
@@ -59,7 +63,9 @@ class Errand(ABC):
             while not self._is_abandoned:
                 self._stirred.clear()
                 is_last, self._began_at = self._is_ending, time.monotonic()
-                if self.take_turn():
+                with self._turn:
+                    has_progressed = self.take_turn()
+                if has_progressed:
                     self.progressed_at = time.monotonic()
                 elif is_last and not (self.waiting and self.is_leading()):
                     break

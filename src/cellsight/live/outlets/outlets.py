@@ -8,7 +8,10 @@ from functools import partial
 from math import inf
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+from pydantic import SecretStr
 
+from cellsight.errors import needing_extra
 from cellsight.live.outlets.couriers import Courier
 from cellsight.live.outlets.errands import Errand
 from cellsight.live.outlets.hook import Hook
@@ -24,7 +27,7 @@ GRACE_S = 5.0
 _log = logging.getLogger(__name__)
 
 
-class Outlets:
+class Outlets(Collector):
     """In a cluster, only the worker that leads sends and responds. The others keep up with it."""
 
     def __init__(self, store: Store, settings: Settings) -> None:
@@ -41,12 +44,28 @@ class Outlets:
             for receiver in receivers_of(settings)
         ]
         self._outward += [self._hook] if self._hook else []
-        self._errands = [self._responder, *self._outward]
+        if response.redis and not is_shared:
+            self.copy_bans_to(response.redis, "cellsight")
+
+    @property
+    def _errands(self) -> list[Errand]:
+        return [self._responder, *self._outward]
+
+    def copy_bans_to(self, redis: SecretStr, prefix: str) -> None:
+        with needing_extra("cluster"):
+            from cellsight.live.outlets.redis_list import RedisList
+        self._outward.append(RedisList(self.bans, redis, prefix, self._settings, self._leads))
 
     def lead(self, seconds: float = inf) -> None:
         """A worker that is cut off must stop by itself, so it leads for a while at a time."""
         self._leads_until = time.monotonic() + seconds
         self.stir()
+
+    def stand_down(self) -> None:
+        """On return, nothing is being sent, and each errand has noted how far it came."""
+        self._leads_until = -inf
+        for errand in self._errands:
+            errand.await_turn()
 
     def stir(self) -> None:
         """There are new alerts."""
@@ -57,7 +76,8 @@ class Outlets:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        if self._hook and not self._settings.response.enabled:
+        response = self._settings.response
+        if (response.command or response.file or response.redis) and not response.enabled:
             _log.info("The response is a dry run: response.enabled switches it on.")
         for errand in self._errands:
             errand.start()

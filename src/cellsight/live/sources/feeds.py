@@ -43,8 +43,7 @@ class Surroundings:
     """Set whenever a feed has something new."""
 
     def __post_init__(self) -> None:
-        settings = self.settings
-        self.options = TableOptions(settings.timezone, settings.dates, settings.columns)
+        self.options = TableOptions.of(self.settings)
 
 
 class Feed:

@@ -4,7 +4,7 @@ Each is one line, made from the alert alone and with no clock, so a repeat is th
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from cellsight.outputs.alerts.cef import to_cef
 from cellsight.outputs.alerts.eve import to_eve
@@ -19,9 +19,10 @@ FORMATS: dict[str, Callable[[Message], str]] = {
 }
 
 
-def render(line: str, format: str) -> str:
-    """A stored alert's line of JSON in one of `FORMATS`."""
-    return line if format == "json" else FORMATS[format](Message.parse(line))
+def to_lines(alerts: Iterable[str], format: str) -> bytes:
+    """Stored alerts' lines of JSON, as the text of a file in one of `FORMATS`."""
+    lines = alerts if format == "json" else map(FORMATS[format], map(Message.parse, alerts))
+    return "".join(f"{line}\n" for line in lines).encode()
 
 
-__all__ = ["FORMATS", "Message", "as_alerts", "render"]
+__all__ = ["FORMATS", "Message", "as_alerts", "to_lines"]

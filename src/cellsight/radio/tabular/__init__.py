@@ -41,4 +41,5 @@ def read_radio_table(
     for frame in table.read([*layout.columns, LABEL], ragged=layout.ragged):
         absent = [column for column in layout.columns if column.name not in frame]
         frame = frame.with_columns(column.nulls(len(frame)) for column in absent)
-        yield conform(frame.with_columns(**layout.derived), *further)
+        records = conform(frame.with_columns(**layout.derived), *further)
+        yield pseudonyms.radio(records) if (pseudonyms := table.options.pseudonyms) else records
