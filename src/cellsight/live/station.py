@@ -55,7 +55,7 @@ class Station:
         self.store.check_key(options.pseudonyms)
         self.models = InForce(self.store, settings)
         self.metrics = Metrics()
-        self.outlets = self.metrics.outlets = Outlets(self.store, settings)
+        self.outlets = self.metrics.outlets = Outlets(self.store, settings, self.models["storms"])
         self._alerts_file = settings.alerts and AlertsFile(
             self.store, settings.alerts, settings.alert_format
         )

@@ -11,7 +11,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 from pydantic import SecretStr
 
-from cellsight.errors import needing_extra
+from cellsight.errors import InputError, needing_extra
+from cellsight.learning import Model
 from cellsight.live.outlets.couriers import Courier
 from cellsight.live.outlets.errands import Errand
 from cellsight.live.outlets.hook import Hook
@@ -30,7 +31,10 @@ _log = logging.getLogger(__name__)
 class Outlets(Collector):
     """In a cluster, only the worker that leads sends and responds. The others keep up with it."""
 
-    def __init__(self, store: Store, settings: Settings) -> None:
+    def __init__(self, store: Store, settings: Settings, model: Model) -> None:
+        if settings.response.enabled and model.method == "paper":
+            cause = "cannot be used with the paper's method, which accuses innocent crowds"
+            raise InputError("setting response.enabled", cause)
         self.bans = Bans(store, settings)
         self._settings, response = settings, settings.response
         self._leads_until = -inf

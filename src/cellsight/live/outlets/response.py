@@ -116,4 +116,6 @@ class Responder(Errand):
 def _is_offence(alert: Message) -> bool:
     """A closed one has stopped. One with no IMSI has only a handle, which may pass to another."""
     is_offender = alert.kind == "subscriber" and alert.behaviour in BANNABLE
+    # By itself, one that keeps failing may be the network's victim.
+    is_offender &= alert.behaviour != offenders.REJECTED_RETRIES or bool(alert.storm)
     return is_offender and alert.event != "closed" and bool(alert.imsi)
