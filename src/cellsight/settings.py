@@ -4,6 +4,7 @@ import os
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from uuid import UUID
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
@@ -40,6 +41,10 @@ class Server(Section):
     key: Path | None = None
     max_upload_mb: Annotated[int, Field(ge=1)] = 200
     topic: str | None = None
+
+
+class Nwdaf(Section):
+    instances: dict[str, UUID] = {}
 
 
 class Outlet(Section):
@@ -104,6 +109,7 @@ class Settings(BaseSettings):
     metrics: Metrics = Metrics()
     cluster: Cluster = Cluster()
     server: Server = Server()
+    nwdaf: Nwdaf = Nwdaf()
     token: SecretStr | None = None
 
     def data_folder(self) -> Path:

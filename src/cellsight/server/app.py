@@ -8,7 +8,9 @@ from starlette.exceptions import HTTPException
 
 from cellsight.errors import InputError
 from cellsight.server.access import Access
+from cellsight.server.demand import demand_router
 from cellsight.server.guard import HEALTH_PATHS, Guard
+from cellsight.server.nwdaf import nwdaf_router
 from cellsight.server.problems import ProblemError
 from cellsight.settings import Settings
 from cellsight.store import Store
@@ -28,6 +30,8 @@ def create_app(settings: Settings, store: Store, token: str) -> FastAPI:
 
     for path in HEALTH_PATHS:
         app.get(path, include_in_schema=path == HEALTH_PATHS[0])(health)
+    app.include_router(demand_router(store))
+    app.include_router(nwdaf_router(settings, store))
     return app
 
 

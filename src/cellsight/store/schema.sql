@@ -61,6 +61,7 @@ CREATE TABLE timeline (
     stored_at REAL NOT NULL,
     PRIMARY KEY (second, source, cell, ue, slice)
 ) WITHOUT ROWID;
+CREATE INDEX timeline_by_source ON timeline (source, second);
 
 CREATE TABLE sources (
     name TEXT PRIMARY KEY,

@@ -1,0 +1,153 @@
+"""Each cell's demand by class, and a split of its PRBs that would meet it, for an xApp."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from datetime import UTC, datetime, timedelta
+from itertools import groupby
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from fastapi.concurrency import run_in_threadpool
+from fastapi.sse import EventSourceResponse
+from pydantic import AwareDatetime, BaseModel, Field
+
+from cellsight.slices.verdicts import CLASSES
+from cellsight.store import Store
+from cellsight.store.database import Database
+from cellsight.storms.events import SECOND
+
+URLLC_HEADROOM = 2
+"""Its packets cannot wait for a quieter slot, and the busiest second hides the busiest slots."""
+RESERVE = 0.05
+"""The share that every class keeps, so that its first UE can start."""
+
+_POLL_S = 0.25
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+# The recursion hops from one source to the next in the index.
+_SOURCES = """
+    WITH RECURSIVE names(source) AS (
+        SELECT min(source) FROM timeline UNION ALL
+        SELECT (SELECT min(source) FROM timeline WHERE source > names.source)
+        FROM names WHERE source NOT NULL
+    )
+    SELECT source, state, latest,
+        (SELECT max(second) FROM timeline WHERE source = names.source) AS last_busy
+    FROM names LEFT JOIN sources ON name = source WHERE source = coalesce(?, source)
+"""
+_SECONDS = """
+    SELECT cell, slice, max(ues) AS ues, sum(prbs) AS prbs, max(prbs) AS peak, sum(bytes) AS bytes
+    FROM (
+        SELECT cell, slice, count(*) AS ues, sum(prbs) AS prbs, sum(bytes) AS bytes FROM timeline
+        WHERE source = ? AND second >= ? AND second < ? AND cell = coalesce(?, cell)
+        GROUP BY cell, slice, second
+    )
+    GROUP BY cell, slice ORDER BY cell
+"""
+
+
+class Asked(BaseModel):
+    window_s: int = Field(10, ge=1, le=60, description="How many seconds to look back.")
+    prbs: int = Field(
+        100, ge=len(CLASSES), le=10_000, description="The PRBs to split. 100 gives percentages."
+    )
+    source: str | None = None
+    cell: int | None = Field(None, ge=0, lt=2**31)
+    until: AwareDatetime | None = Field(None, description="By default, each source's own present.")
+
+
+class ClassDemand(BaseModel):
+    ues: int = Field(description="The most that sent it in one second.")
+    prbs_per_s: float | None = Field(description="Summed over slots and both directions.")
+    peak_prbs_per_s: int | None
+    bits_per_s: float | None = Field(description="Of transport blocks.")
+    suggested_prbs: int | None = Field(description="Null where the source shows no PRBs.")
+
+
+class CellDemand(BaseModel):
+    source: str
+    cell: int | None
+    start: datetime
+    end: datetime
+    classes: dict[str, ClassDemand]
+
+
+class Demand(BaseModel):
+    cells: list[CellDemand] = Field(description="Those with user traffic in the window.")
+
+
+def demand_router(store: Store) -> APIRouter:
+    router = APIRouter(prefix="/api/demand", tags=["slices"])
+
+    @router.get("")
+    def demand(asked: Annotated[Asked, Query()]) -> Demand:
+        """Each cell's demand by class, and a suggested split of its PRBs."""
+        return measure(store.database, asked)
+
+    @router.get("/stream", response_class=EventSourceResponse)
+    async def demand_stream(asked: Annotated[Asked, Query()]) -> AsyncIterator[Demand]:
+        """The same as server-sent events: one now, and one for each change. With `until`, one."""
+        yield (told := await run_in_threadpool(measure, store.database, asked))
+        while asked.until is None:
+            await asyncio.sleep(_POLL_S)
+            if (demand := await run_in_threadpool(measure, store.database, asked)) != told:
+                yield (told := demand)
+
+    return router
+
+
+def measure(database: Database, asked: Asked) -> Demand:
+    cells = []
+    for source, state, latest, last_busy in database.query(_SOURCES, asked.source):
+        if asked.until:
+            end = (asked.until - _EPOCH) // timedelta(seconds=1) * SECOND
+        elif state == "ended":
+            end = last_busy + SECOND
+        else:
+            # The second that its clock is in is not whole yet.
+            end = max(last_busy, (latest or 0) // SECOND * SECOND)
+        start = end - asked.window_s * SECOND
+        rows = database.query(_SECONDS, source, start, end, asked.cell)
+        for cell, its_rows in groupby(rows, lambda row: row["cell"]):
+            cells.append(
+                CellDemand(
+                    source=source,
+                    cell=None if cell < 0 else cell,
+                    start=_EPOCH + timedelta(microseconds=start),
+                    end=_EPOCH + timedelta(microseconds=end),
+                    classes=_by_class({row["slice"]: row for row in its_rows}, asked),
+                )
+            )
+    return Demand(cells=cells)
+
+
+def _by_class(rows: Mapping[str, Mapping[str, int]], asked: Asked) -> dict[str, ClassDemand]:
+    nothing = dict.fromkeys(("ues", "prbs", "peak", "bytes"), 0)
+    used = {name: rows.get(name, nothing) for name in CLASSES}
+    has_prbs, has_bytes = (any(it[sum] for it in used.values()) for sum in ("prbs", "bytes"))
+    needs = {
+        "URLLC": URLLC_HEADROOM * used["URLLC"]["peak"],
+        "mMTC": used["mMTC"]["peak"],
+        "eMBB": used["eMBB"]["prbs"] / asked.window_s,  # It can wait, so its mean will do.
+    }
+    suggested = split(needs, asked.prbs) if has_prbs else {}
+    return {
+        name: ClassDemand(
+            ues=it["ues"],
+            prbs_per_s=it["prbs"] / asked.window_s if has_prbs else None,
+            peak_prbs_per_s=it["peak"] if has_prbs else None,
+            bits_per_s=8 * it["bytes"] / asked.window_s if has_bytes else None,
+            suggested_prbs=suggested.get(name),
+        )
+        for name, it in used.items()
+    }
+
+
+def split(needs: Mapping[str, float], prbs: int) -> dict[str, int]:
+    """The reserve for each, and the rest in proportion, rounded by the largest remainders."""
+    reserve = max(int(RESERVE * prbs), 1)
+    rest = prbs - reserve * len(needs)
+    exact = {name: reserve + rest * need / sum(needs.values()) for name, need in needs.items()}
+    short = prbs - sum(map(int, exact.values()))
+    rounded_up = sorted(exact, key=lambda name: -(exact[name] % 1))[:short]
+    return {name: int(share) + (name in rounded_up) for name, share in exact.items()}
