@@ -1,4 +1,4 @@
-"""Which findings a question asks for, and those as TS 29.520's objects. Empty arrays are left out."""
+"""The findings that a question asks for, as TS 29.520's objects. Empty arrays are left out."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from cellsight.server.nwdaf.findings import Found
+from cellsight.server.nwdaf.findings import MAX_INCIDENTS, Found
 from cellsight.server.nwdaf.requests import Extent, Question, StormRequirement
 from cellsight.storms.events import SECOND
 
@@ -51,7 +51,7 @@ def report(question: Question, rows: pl.DataFrame, now: datetime) -> dict[str, A
     """AnalyticsData, which is also the body of an EventNotification."""
     extent = question.extent
     objects = min(extent.max_object_nbr or MAX_OBJECTS, MAX_OBJECTS)
-    supis = min(extent.max_supi_nbr or _LARGEST, len(rows) + (1 << 24))
+    supis = min(extent.max_supi_nbr or _LARGEST, MAX_INCIDENTS)
     if question.event == SIGNALLING_STORM:
         infos = {"signalStormInfos": _storm_infos(rows, objects, supis)}
     else:
@@ -83,7 +83,7 @@ def _storms(question: Question, storms: pl.DataFrame, offenders: pl.DataFrame) -
         dnns = pl.col("dnns").list.eval(_network(pl.element()))
         storms = storms.filter(_has_any(dnns, _networks(question.dnns)))
     storms = storms.filter(
-        _has_any(pl.col("ssts"), question.snssais and [str(it.sst) for it in question.snssais]),
+        _has_any(pl.col("ssts"), [str(it.sst) for it in question.snssais or ()] or None),
         _has_any(pl.col("nf_types"), question.nf_types),
         _is_aimed_at(question.nf_instance_ids, question.nf_set_ids),
     )

@@ -81,7 +81,9 @@ class Filter(Part):
 
     dnns: Some[str] = None
     snssais: Some[Snssai] = Field(
-        None, validation_alias=AliasChoices("snssaia", "snssais"), serialization_alias="snssaia"
+        default=None,
+        validation_alias=AliasChoices("snssaia", "snssais"),
+        serialization_alias="snssaia",
     )
     """An EventSubscription spells it with an a."""
     expt_ana_type: str | None = None
