@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from cellsight.outputs import charts
-from cellsight.outputs.charts import Chart, axis
+from cellsight.outputs.charts import SLICE_COLOURS, Chart, axis, lane_axis
 from cellsight.outputs.report import Block, Figures, Listing
 from cellsight.slices import summarise
 from cellsight.storms.incidents import counted
@@ -21,13 +21,6 @@ STORM_COLUMNS = ("time", "subscriber", "procedure", "outcome")
 _MAX_CONCLUSIONS = 10
 _BIN_SECONDS = (0.1, 0.25, 0.5, 1, 2, 5, 10, 30, 60, 300, 900, 3600, 21_600, 86_400)
 _MAX_BINS = 200
-
-_SLICE_COLOURS = {
-    "URLLC": charts.ORANGE,
-    "eMBB": charts.BLUE,
-    "mMTC": charts.GREEN,
-    "idle": charts.GREY,
-}
 
 _IS_OFFENDER = pl.col("kind") == "subscriber"
 
@@ -200,7 +193,7 @@ def _offenders(rows: pl.LazyFrame, span: pl.Series, offences: pl.DataFrame) -> C
             "Detected", offences, "detected_at", color=charts.INK, symbol="triangle-down", size=10
         ),
     ]
-    layout = {"xaxis": _time_axis(span), "yaxis": _lane_axis(lanes)}
+    layout = {"xaxis": _time_axis(span), "yaxis": lane_axis(lanes)}
     who = "offenders" if len(lanes) == len(counts) else f"{len(lanes)} busiest offenders"
     each = "each procedure" if step == 1 else f"every {step:,} procedures"
     return Chart(f"The {who}: one mark for {each}", traces, layout, 100 + 20 * len(lanes))
@@ -218,15 +211,7 @@ def _classes(rows: pl.DataFrame, ues: pl.Series) -> Chart:
             milliseconds=pl.len() * (width.total_seconds() * 1000),
         )
     )
-    traces = [
-        {"type": "bar", "orientation": "h", "name": name, "marker": {"color": colour}}
-        | {"base": part["time"], "x": part["milliseconds"], "y": part["ue"], "hoverinfo": "y+name"}
-        for name, colour in _SLICE_COLOURS.items()
-        if len(part := spells.filter(slice=name))
-    ]
-    layout = {"barmode": "overlay", "bargap": 0.35, "showlegend": True}
-    layout |= {"xaxis": _time_axis(rows["time"]), "yaxis": _lane_axis(ues)}
-    return Chart("Each UE's class over time", traces, layout, 100 + 36 * len(ues))
+    return charts.classes_over_time(spells, ues, _time_axis(rows["time"]))
 
 
 def _traffic(rows: pl.DataFrame, ues: pl.Series) -> Chart:
@@ -241,7 +226,7 @@ def _traffic(rows: pl.DataFrame, ues: pl.Series) -> Chart:
     for ue in ues:
         part, usual = rates.filter(ue=ue), rows.filter(ue=ue)["slice"].mode().min()
         trace = {"name": f"{ue} ({usual!s})", "x": part["time"], "y": part["rate"]}
-        traces.append(trace | {"mode": "markers", "marker": {"color": _SLICE_COLOURS[str(usual)]}})
+        traces.append(trace | {"mode": "markers", "marker": {"color": SLICE_COLOURS[str(usual)]}})
     bits = axis("Bits a second", type="log", dtick=1, tickformat="~s")
     layout = {"xaxis": _time_axis(rows["time"]), "yaxis": bits}
     return Chart("What each UE sent and received, without padding", traces, layout, 260)
@@ -255,8 +240,3 @@ def _bin_width(times: pl.Series) -> timedelta:
 
 def _time_axis(times: pl.Series) -> dict[str, object]:
     return {"type": "date", "range": [times.min(), times.max()], "showgrid": True}
-
-
-def _lane_axis(names: pl.Series) -> dict[str, object]:
-    order = {"categoryorder": "array", "categoryarray": names, "range": [len(names) - 0.5, -0.5]}
-    return {"type": "category", "showgrid": False, "dtick": 1, **order}

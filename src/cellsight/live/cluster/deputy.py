@@ -17,23 +17,23 @@ class Deputy:
         self._outlets, self._exchange = station.outlets, exchange
         self._retention_s = station.settings.retention_days * _DAY_S
         self._is_time_to_expire = Every(600, wait=True)
-        self._is_in_charge = False
+        self.is_in_charge = False
 
     def take_over(self) -> None:
         """It first learns how far the last judge came."""
         self._exchange.catch_up()
-        self._is_in_charge = True
+        self.is_in_charge = True
 
     def hand_over(self) -> None:
-        if self._is_in_charge:
-            self._is_in_charge = False
+        if self.is_in_charge:
+            self.is_in_charge = False
             self._outlets.stand_down()
             with suppress(StoppedError):
                 self._exchange.flush()
 
     def keep_house(self) -> None:
         self._exchange.exchange()
-        if self._is_in_charge:
+        if self.is_in_charge:
             self._outlets.lead(_LEASE_S)
         if self._is_time_to_expire():
             self._exchange.expire(self._retention_s)
@@ -44,6 +44,11 @@ def deputy(station: Station, topics: Topics) -> Iterator[Deputy]:
     settings = station.settings
     station.outlets.copy_bans_to(settings.response.redis or settings.cluster.redis, topics.group)
     with closing(DecisionExchange(topics, station.store)) as exchange:
-        with station.outlets.running():
-            yield (it := Deputy(station, exchange))
-        it.hand_over()
+        it = Deputy(station, exchange)
+        try:
+            with station.outlets.running():
+                yield it
+            it.hand_over()
+        finally:
+            # After an error, the partitions' revocation must not wait for brokers.
+            it.is_in_charge = False

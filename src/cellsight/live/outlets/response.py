@@ -17,14 +17,6 @@ from cellsight.store.database import open_private
 from cellsight.store.decisions import Decision, now_us
 from cellsight.storms.judging import offenders
 
-BANNABLE = (
-    offenders.SESSION_LOOP,
-    offenders.REGISTRATION_LOOP,
-    offenders.REJECTED_RETRIES,
-    offenders.SERVICE_REQUEST_FLOOD,
-)
-"""Named one by one, so that a new kind of incident bans nobody."""
-
 ACTOR = "watch"
 
 _log = logging.getLogger(__name__)
@@ -115,7 +107,7 @@ class Responder(Errand):
 
 def _is_offence(alert: Message) -> bool:
     """A closed one has stopped. One with no IMSI has only a handle, which may pass to another."""
-    is_offender = alert.kind == "subscriber" and alert.behaviour in BANNABLE
+    is_offender = alert.kind == "subscriber" and alert.behaviour in offenders.LOOPS
     # By itself, one that keeps failing may be the network's victim.
     is_offender &= alert.behaviour != offenders.REJECTED_RETRIES or bool(alert.storm)
     return is_offender and alert.event != "closed" and bool(alert.imsi)
