@@ -1,23 +1,33 @@
 """The `cellsight demo` command."""
 
+import os
 import textwrap
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from cellsight.cli.live import stop_on_signals
 from cellsight.cli.screen import printable, reading, show_table
+from cellsight.cli.serve import Port
+from cellsight.errors import needing_extra
 
 
 def demo(
     out: Annotated[
         Path, typer.Option("--out", "-o", metavar="DIR", help="Where the report and tables go.")
     ] = Path("cellsight-demo"),
+    serve: Annotated[
+        bool, typer.Option("--serve", help="Replay them into the console, in place of a report.")
+    ] = False,
+    port: Port = None,
 ) -> None:
     """Run both jobs on bundled recordings, print the findings and write an HTML report.
 
     Example: cellsight demo --out demo
     """
+    if serve:
+        return _serve(port)
     from cellsight.demo import ABOUT_CAPTURE, ABOUT_LOG, CAPTURE, CAVEAT, LOG, Demo, make_folder
     from cellsight.outputs.findings import incident_table, ue_table
 
@@ -38,3 +48,15 @@ def demo(
         show_table(table.columns, table.rows(), stderr=False)
     print(textwrap.fill(CAVEAT, 80))
     typer.secho(f"\nReport: {printable(report.resolve())}", bold=True)
+
+
+def _serve(port: int | None) -> None:
+    stop = stop_on_signals()
+    with needing_extra("server"):
+        from cellsight.demo.live import replay
+
+    def announce(url: str, token: str) -> None:
+        typer.secho(f"Console: {url}\nToken: {token}", bold=True)
+        typer.echo("A storm begins after half a minute. Ctrl-C ends the demo.")
+
+    replay(port, os.environ.get("CELLSIGHT_TOKEN", "").strip(), stop, announce)

@@ -8,7 +8,9 @@ from cellsight.cli import options
 from cellsight.cli.live import settle, stop_on_signals
 from cellsight.errors import needing_extra
 
-Port = Annotated[int | None, Option(metavar="N", help="0 takes any that is free. [8080]")]
+Port = Annotated[
+    int | None, Option(metavar="N", min=0, max=65535, help="0 takes any that is free. [8080]")
+]
 
 
 def serve(
@@ -16,6 +18,10 @@ def serve(
     port: Port = None,
     host: Annotated[
         str | None, Option(metavar="ADDRESS", help="Where to listen. [127.0.0.1]")
+    ] = None,
+    topic: Annotated[
+        str | None,
+        Option(metavar="kafka://HOST:PORT/TOPIC", help="In a cluster: what the workers watch."),
     ] = None,
     config: options.Config = None,
 ) -> None:
@@ -29,6 +35,7 @@ def serve(
     with needing_extra("server"):
         from cellsight.server.running import serving
 
-    server = {name: it for name, it in {"host": host, "port": port}.items() if it is not None}
+    given = {"host": host, "port": port, "topic": topic}
+    server = {name: it for name, it in given.items() if it is not None}
     with serving(settle(config, data=data, server=server), stop):
         stop.wait()

@@ -19,6 +19,7 @@ BLUE, ORANGE, GREEN, PINK, SKY, RED = (
     "#c9372c",
 )
 GREY, INK = "#aab2bd", "#1d2530"
+SLICE_COLOURS = {"URLLC": ORANGE, "eMBB": BLUE, "mMTC": GREEN, "idle": GREY}
 
 Values = Sequence[Any] | pl.Series | np.ndarray[Any, Any]
 
@@ -34,7 +35,7 @@ _AXIS = {
 }
 _STYLE = {
     "colorway": [BLUE, ORANGE, GREEN, PINK, SKY, RED, GREY],
-    "font": {"family": "system-ui, sans-serif", "size": 13, "color": "#39424e"},
+    "font": {"family": "-apple-system, Segoe UI, Roboto, Arial", "size": 13, "color": "#39424e"},
     "margin": {"l": 10, "r": 10, "t": 30, "b": 10},
     "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "traceorder": "normal"},
     "xaxis": _AXIS,
@@ -61,6 +62,25 @@ class Chart:
 
 def axis(title: str, **settings: object) -> dict[str, object]:
     return {"title": {"text": title}, **settings}
+
+
+def lane_axis(names: Values) -> dict[str, object]:
+    order = {"categoryorder": "array", "categoryarray": names, "range": [len(names) - 0.5, -0.5]}
+    return {"type": "category", "showgrid": False, "dtick": 1, **order}
+
+
+def classes_over_time(spells: pl.DataFrame, ues: Values, time_axis: Mapping[str, Any]) -> Chart:
+    """A lane for each UE. A spell is a `ue`, a `slice`, a `time` and its `milliseconds`."""
+    traces = [
+        {"type": "bar", "orientation": "h", "name": name, "marker": {"color": colour}}
+        | {"base": part["time"], "x": part["milliseconds"], "y": part["ue"], "hoverinfo": "y+name"}
+        for name, colour in SLICE_COLOURS.items()
+        if len(part := spells.filter(slice=name))
+    ]
+    layout = {"barmode": "overlay", "bargap": 0.35, "showlegend": True}
+    layout |= {"xaxis": time_axis, "yaxis": lane_axis(ues)}
+    lane_height = 36 if len(ues) < 10 else 22
+    return Chart("Each UE's class over time", traces, layout, 100 + lane_height * len(ues))
 
 
 def lines(title: str, x: Values, series: Mapping[str, Values], x_title: str, y_title: str) -> Chart:

@@ -18,6 +18,8 @@ import polars as pl
 from cellsight.files import replacing
 from cellsight.outputs.charts import Chart
 
+PLOTLY_SCRIPT = files("plotly") / "package_data" / "plotly.min.js"
+
 MAX_TABLE_ROWS = 1000
 """Nobody reads more in a page. The report says how many it left out."""
 
@@ -52,29 +54,42 @@ def write_report(
     path: str | os.PathLike[str], title: str, lead: str, sections: Mapping[str, Sequence[Block]]
 ) -> None:
     """Write a page with an opening paragraph, then each section under its heading."""
-    here = files("cellsight.outputs")
     scripts = [
         script.read_text(encoding="utf-8")
-        for script in (files("plotly") / "package_data" / "plotly.min.js", here / "report.js")
+        for script in (PLOTLY_SCRIPT, files("cellsight.outputs") / "report.js")
     ]
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters |= {"kind": lambda block: type(block).__name__, "cell": _cell}
-    page = environment.from_string((here / "report.html").read_text(encoding="utf-8")).render(
-        title=title,
-        lead=lead,
-        sections=sections,
-        max_rows=MAX_TABLE_ROWS,
-        scripts={
-            b64encode(sha256(script.encode()).digest()).decode(): script for script in scripts
-        },
+    page = (
+        environment()
+        .get_template("report.html")
+        .render(
+            title=title,
+            lead=lead,
+            sections=sections,
+            scripts={
+                b64encode(sha256(script.encode()).digest()).decode(): script for script in scripts
+            },
+        )
     )
     with replacing(path) as file:
         file.write(page.encode(errors="replace"))
 
 
-def _cell(value: object) -> str:
+def environment(*loaders: jinja2.BaseLoader) -> jinja2.Environment:
+    """For templates that show blocks, through `blocks.html`. Every value is escaped."""
+    made = jinja2.Environment(
+        loader=jinja2.ChoiceLoader([*loaders, jinja2.PackageLoader("cellsight.outputs", ".")]),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    made.filters |= {"kind": lambda block: type(block).__name__, "cell": cell}
+    made.globals["max_rows"] = MAX_TABLE_ROWS
+    return made
+
+
+def cell(value: object) -> str:
     match value:
         case None:
             return ""

@@ -7,18 +7,19 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from cellsight.errors import InputError
+from cellsight.server import api, console
 from cellsight.server.access import Access
 from cellsight.server.demand import demand_router
 from cellsight.server.guard import HEALTH_PATHS, Guard
 from cellsight.server.nwdaf import nwdaf_router
 from cellsight.server.problems import ProblemError
-from cellsight.settings import Settings
-from cellsight.store import Store
+from cellsight.server.site import Site
 
 
-def create_app(settings: Settings, store: Store, token: str) -> FastAPI:
+def create_app(site: Site, token: str) -> FastAPI:
+    settings, store, access = site.settings, site.store, Access(token)
     app = FastAPI(title="cellsight", version=version("cellsight"), docs_url=None, redoc_url=None)
-    access = Access(token)
+    app.state.site, app.state.access = site, access
     app.add_middleware(Guard, access, settings.server, _refuse)
     for kind in HTTPException, RequestValidationError, InputError:
         app.add_exception_handler(kind, _refuse)
@@ -30,13 +31,17 @@ def create_app(settings: Settings, store: Store, token: str) -> FastAPI:
 
     for path in HEALTH_PATHS:
         app.get(path, include_in_schema=path == HEALTH_PATHS[0])(health)
-    app.include_router(demand_router(store))
+    app.include_router(console.router)
+    app.include_router(api.router)
+    app.include_router(demand_router(store), responses=api.router.responses)
     app.include_router(nwdaf_router(settings, store))
     return app
 
 
 def _refuse(request: Request, error: Exception) -> Response:
-    return _as_problem(error).response()
+    problem = _as_problem(error)
+    is_page = "text/html" in request.headers.get("accept", "")
+    return console.problem_page(request, problem) if is_page else problem.response()
 
 
 def _as_problem(error: Exception) -> ProblemError:

@@ -6,17 +6,18 @@ import logging
 import os
 import socket
 import ssl
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from threading import Event, Thread
 from typing import Any, cast
 
 from hypercorn import Config
 from hypercorn.asyncio import serve
 
-from cellsight.errors import InputError
+from cellsight.errors import InputError, needing_extra
 from cellsight.server.access import find_token, token_file
 from cellsight.server.app import create_app
+from cellsight.server.site import Site
 from cellsight.settings import Server, Settings
 from cellsight.store import Store
 
@@ -31,7 +32,8 @@ def serving(settings: Settings, stop: Event | None = None) -> Iterator[str]:
     with _listen(server) as listener:
         store = Store(settings.data_folder(), create=True)
         token = find_token(settings, store)
-        app = create_app(settings, store, token)
+        app = create_app(site := Site(settings, store), token)
+        chores = _chores(site, stop)
         host, port = listener.getsockname()[:2]
         config.bind = [f"fd://{listener.detach()}"]
     url = f"http{'s' * config.ssl_enabled}://{f'[{host}]' if ':' in host else host}:{port}"
@@ -41,16 +43,20 @@ def serving(settings: Settings, stop: Event | None = None) -> Iterator[str]:
         while not stop.is_set():
             await asyncio.sleep(0.05)
 
-    def run() -> None:
+    def answer() -> None:
+        asyncio.run(serve(cast(Any, app), config, shutdown_trigger=stopped))
+
+    def run(work: Callable[[], None]) -> None:
         try:
-            asyncio.run(serve(cast(Any, app), config, shutdown_trigger=stopped))
+            work()
         except Exception as error:  # noqa: BLE001 - raised again on the caller's thread
             failures.append(error)
         finally:
             stop.set()
 
-    thread = Thread(target=run, name="server")
-    thread.start()
+    threads = [Thread(target=run, args=[work], name=work.__name__) for work in (answer, *chores)]
+    for thread in threads:
+        thread.start()
     is_given = settings.token and settings.token.get_secret_value().strip()
     _log.info("Serving %s. Token: %s", url, "CELLSIGHT_TOKEN" if is_given else token_file(store))
     if not (config.ssl_enabled or ipaddress.ip_address(host).is_loopback):
@@ -59,9 +65,25 @@ def serving(settings: Settings, stop: Event | None = None) -> Iterator[str]:
         yield url
     finally:
         stop.set()
-        thread.join()
+        for thread in threads:
+            thread.join()
     if failures:
         raise failures[0]
+
+
+def _chores(site: Site, stop: Event) -> list[Callable[[], None]]:
+    def digest() -> None:
+        while not stop.is_set():
+            # A damaged file is reported to whoever asks for it, and the rest is still served.
+            with suppress(InputError):
+                site.history.keep_up(stop)
+            stop.wait(2)
+
+    if not (topic := site.settings.server.topic):
+        return [digest]
+    with needing_extra("cluster"):
+        from cellsight.server.topic import follower
+    return [digest, follower(topic, site.settings, site.store, stop)]
 
 
 def _listen(server: Server) -> socket.socket:

@@ -16,6 +16,8 @@ SESSION_LOOP = "session loop"
 REGISTRATION_LOOP = "registration loop"
 REJECTED_RETRIES = "rejected retries"
 SERVICE_REQUEST_FLOOD = "service-request flood"
+LOOPS = (SESSION_LOOP, REGISTRATION_LOOP, REJECTED_RETRIES, SERVICE_REQUEST_FLOOD)
+"""What the model raises. Only these lead to a ban, and only their marks are labels."""
 
 # For each kind of procedure: the behaviour, what it does, and what it tries to do.
 _WORDS = {
