@@ -6,6 +6,7 @@ which otherwise costs two atomic operations for each array passed to a helper or
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar, cast
 
@@ -28,7 +29,9 @@ _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 def kernel(function: _Function) -> _Function:
     """Compile a loop that Python calls. Every index is checked."""
-    compiled = numba.njit(cache=True, nogil=True, boundscheck=True, **_OPTIONS)(function)
+    compiled = numba.njit(nogil=True, boundscheck=True, **_OPTIONS)(function)
+    with suppress(RuntimeError):  # neither the package's folder nor a home can be written
+        compiled.enable_caching()
     return cast(_Function, compiled)
 
 

@@ -5,7 +5,9 @@ Commands import the package inside their bodies, so that `--help` answers at onc
 
 import atexit
 import gc
+import signal
 import sys
+from typing import Annotated
 
 import typer
 
@@ -35,14 +37,33 @@ app.add_typer(bans.app, name="bans")
 app.command()(pseudonyms)
 
 
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"cellsight {version('cellsight')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
 def main() -> None:
     # Importing Numba and Polars makes a million objects that last. Searching them for cycles,
     # again and again and then at exit, would take a third of a short run.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    # As an exception, so that a half-written output is removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     show_log()
     try:
-        app()
+        app(prog_name="cellsight")
     except (InputError, OSError) as error:
         complain(str(error))
         sys.exit(1)

@@ -5,8 +5,9 @@ import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BufferedWriter, FileIO
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from cellsight.errors import InputError
 
@@ -21,22 +22,50 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
         return
-    is_special = Path(path).exists() and not Path(path).is_file()
-    target = Path(path).resolve()
-    draft = Path(path) if is_special else target.with_name(f".{target.name}.{os.getpid()}.part")
-    try:
-        file = draft.open("wb")
-    except OSError as error:
-        raise InputError(path, f"cannot be written: {error.strerror}") from None
-    if is_special:
-        with file:
+    if Path(path).exists() and not Path(path).is_file():
+        with _writing(Path(path), path) as file:
             yield file
         return
+    target = Path(path).resolve()
+    draft = target.with_name(f".{target.name}.{os.getpid()}.part")
     try:
-        with file:
+        with _writing(draft, path) as file:
             if target.exists():
                 shutil.copymode(target, draft)
             yield file
         draft.replace(target)
     finally:
-        draft.unlink(missing_ok=True)
+        if draft.exists():
+            draft.unlink()
+
+
+class _Watched(FileIO):
+    """Keeps the error of a failed write, which Polars would turn into one of its own."""
+
+    failure: OSError | None = None
+
+    def write(self, content: Any, /) -> int:
+        try:
+            return super().write(content)
+        except OSError as error:
+            self.failure = error
+            raise
+
+
+class _Buffered(BufferedWriter):
+    """Given the plain class, Polars writes straight to its descriptor."""
+
+
+@contextmanager
+def _writing(path: Path, name: object) -> Iterator[BinaryIO]:
+    try:
+        raw = _Watched(path, "wb")
+    except OSError as error:
+        raise InputError(name, f"cannot be written: {error.strerror}") from None
+    try:
+        with _Buffered(raw) as file:
+            yield file
+    except Exception:
+        if raw.failure:
+            raise InputError(name, f"cannot be written: {raw.failure.strerror}") from None
+        raise

@@ -1,0 +1,85 @@
+"""What every command owes its user, whatever its job."""
+
+import resource
+import signal
+import subprocess
+import sys
+from importlib.metadata import version
+
+import pytest
+from typer.main import get_command
+
+from cellsight.cli import app
+from cellsight.demo import CAPTURE
+from tests.live.running import start, unpacked, wait_for
+
+
+def names_in(folder):
+    return [path.name for path in folder.iterdir()]
+
+
+def commands(group=None, path="cellsight"):
+    for name, command in (group or get_command(app)).commands.items():
+        if hasattr(command, "commands"):
+            yield from commands(command, f"{path} {name}")
+        else:
+            yield f"{path} {name}", command
+
+
+def test_each_command_s_help_has_an_example():
+    lacking = [
+        name
+        for name, command in commands()
+        if not ("Example" in (text := f"{command.help} {command.epilog}") and name in text)
+    ]
+    assert lacking == []
+
+
+def test_version(cellsight):
+    assert cellsight("--version").stdout == f"cellsight {version('cellsight')}\n"
+
+
+def test_help_loads_nothing_heavy():
+    code = "import sys, cellsight.cli; print({'numba', 'numpy', 'polars'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_completion(cellsight, monkeypatch):
+    monkeypatch.setenv("_CELLSIGHT_COMPLETE", "complete_bash")
+    monkeypatch.setenv("COMP_WORDS", "cellsight storms de")
+    monkeypatch.setenv("COMP_CWORD", "2")
+    assert cellsight().stdout.split() == ["detect"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_leaves_the_old_output_and_no_trace(tmp_path, number):
+    (out := tmp_path / "out.parquet").write_text("old")
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+    default = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with start("storms", "records", "-", "-o", out, **pipes, **default) as process:
+        process.stdin.write(unpacked(CAPTURE))
+        wait_for(lambda: len(names_in(tmp_path)) == 2)
+        process.send_signal(number)
+        assert process.wait(30) == 128 + number
+        assert b"Traceback" not in process.stderr.read()
+    assert (names_in(tmp_path), out.read_text()) == (["out.parquet"], "old")
+
+
+def test_a_closed_pipe_ends_the_run_quietly():
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with start("storms", "records", CAPTURE, "-o", "-", **pipes) as process:
+        assert process.stdout.read(3) == b"id,"
+        process.stdout.close()
+        assert (process.wait(), process.stderr.read()) == (1, b"")
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+def test_a_full_disk_is_one_line_and_leaves_nothing(tmp_path, name):
+    def fill():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
+
+    arguments = "storms", "records", CAPTURE, "-o", tmp_path / name
+    with start(*arguments, stderr=subprocess.PIPE, text=True, preexec_fn=fill) as process:
+        expected = f"cellsight: {tmp_path / name}: cannot be written: File too large\n"
+        assert (process.stderr.read(), process.wait()) == (expected, 1)
+    assert names_in(tmp_path) == []
