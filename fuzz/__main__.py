@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import tempfile
+import traceback
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -26,6 +27,7 @@ def main() -> None:
     logging.disable()
 
     import atheris
+    from polars.exceptions import PanicException
 
     from fuzz.kernel_coverage import instrument_kernels
 
@@ -35,7 +37,10 @@ def main() -> None:
     _shrink_tables()
 
     def try_one(content: bytes) -> None:
-        targets.attempt(asked.target, content, scratch / "input")
+        try:
+            targets.attempt(asked.target, content, scratch / "input")
+        except (Exception, PanicException) as error:  # noqa: BLE001 - go on to the next finding
+            _keep(error, content, folder)
         report()
 
     for number, seed in enumerate(getattr(seeds, asked.target)(scratch / "seed")):
@@ -44,6 +49,16 @@ def main() -> None:
     limits = [f"-max_total_time={asked.seconds}", "-timeout=30", "-rss_limit_mb=3000"]
     atheris.Setup([sys.argv[0], str(corpus), f"-artifact_prefix={folder}/", *limits], try_one)
     atheris.Fuzz()
+
+
+def _keep(error: BaseException, content: bytes, folder: Path) -> None:
+    """The first input that raises an error at each place."""
+    frames = traceback.extract_tb(error.__traceback__)
+    place = [frame for frame in frames if frame.filename.startswith(str(ROOT / "src"))] or frames
+    finding = folder / f"finding-{Path(place[-1].filename).stem}-{place[-1].name}"
+    if not (finding := finding.with_suffix(f".{type(error).__name__}")).exists():
+        finding.write_bytes(content)
+        print(f"FINDING {finding}", *traceback.format_exception(error), sep="\n", flush=True)
 
 
 def _shrink_tables() -> None:

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from io import BytesIO
+from tokenize import TokenError
 from typing import Any, Self, get_args
 
 import numpy as np
@@ -36,6 +37,7 @@ _KINDS: dict[str, type[Scorer]] = {
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),  # in the archive
     *(ValueError, TypeError, LookupError, AttributeError, MemoryError, OverflowError),  # in a part
+    *(SyntaxError, TokenError),  # in an array's header
 )
 
 
