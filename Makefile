@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := $(shell find src -name '*.py')
 
-.PHONY: demo test lint bench models services services-stop setup
+.PHONY: demo test lint bench fuzz models services services-stop wheel-check setup
 
 demo: setup
 	$(BIN)/cellsight demo --out out/demo
@@ -16,8 +16,20 @@ lint: .venv/dev.stamp
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: setup .venv/dev.stamp
-	$(BIN)/python -m benchmarks
+bench: setup .venv/bench.stamp
+	$(BIN)/python -m benchmarks $(ONLY)
+
+fuzz: .venv/fuzz.stamp
+	for target in captures logs mac tables models; do $(BIN)/python -m fuzz $$target 600 || exit; done
+	! ls out/fuzz/*/finding-* 2>/dev/null
+
+# Installs as a user does, outside the checkout. FROM="git+file://$PWD" tries a git URL instead.
+wheel-check: .venv/package.stamp
+	set -e; away=$$(mktemp -d); trap 'rm -rf "$$away"' EXIT; \
+	$(BIN)/pip wheel --quiet --no-deps --wheel-dir "$$away" $(or $(FROM),.); \
+	$(PYTHON) -m venv "$$away/venv"; cd "$$away"; \
+	venv/bin/pip install --quiet --disable-pip-version-check cellsight-*.whl; \
+	venv/bin/cellsight demo --out demo; test -s demo/report.html
 
 models: setup
 	$(BIN)/python -m training.storms
@@ -39,6 +51,10 @@ setup: .venv/package.stamp .venv/kernels.stamp
 
 .venv/dev.stamp: .venv/package.stamp
 	$(BIN)/pip install --quiet --editable '.[all]' --group dev
+	@touch $@
+
+.venv/bench.stamp .venv/fuzz.stamp: .venv/%.stamp: .venv/dev.stamp
+	$(BIN)/pip install --quiet --group $*
 	@touch $@
 
 # Numba keys its cache on a kernel's own file, so it misses edits to helpers in other files.
