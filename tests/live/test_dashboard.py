@@ -36,7 +36,7 @@ def exposed(tmp_path_factory):
 def parts_of(target):
     parts, query = [], target["expr"].replace("$__rate_interval", "1m")
     promql_parser.walk(promql_parser.parse(query), parts.append)
-    return [getattr(part, "vector_selector", part) for part in parts]
+    return parts
 
 
 def selector_of(target):
