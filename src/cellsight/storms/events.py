@@ -30,7 +30,7 @@ SETTLED = pl.coalesce("settled_at", "end_time", "time")
 _NETWORK_CAUSES = (
     r"(?i)(network|system|nf).?failure|congest|overload|insufficient|no.?resources|not.?forwarded"
     r"|out.?of.?order|timed?.?out|not.?(responding|reachable)|unreachable|unavailable|gateway"
-    r"|internal|no.?established.?pfcp|rejected\W*unspecified|\b50\d\b"
+    r"|internal|no.?established.?pfcp|request.?rejected\W*unspecified|\b50\d\b"
 )
 
 _kind = pl.col("procedure").cast(pl.Enum(PROCEDURES), strict=False).to_physical()
@@ -38,6 +38,8 @@ _outcome, _session = pl.col("outcome"), pl.col("pdu_session_id")
 _about_session = _kind.is_between(ESTABLISH, RELEASE)
 _network_at_fault = pl.col("cause").str.contains(_NETWORK_CAUSES).fill_null(_about_session)
 _rejected, _timed_out = _outcome.eq_missing("reject"), _outcome.eq_missing("timeout")
+# The SBI shows no more of a UE with the wrong key than that it gave up, and why.
+_abandoned = _outcome.eq_missing("unknown") & pl.col("cause").is_not_null()
 _NUMBERS = {
     "clock": SETTLED.dt.epoch("us"),
     "began": pl.col("time").dt.epoch("us"),
@@ -45,7 +47,7 @@ _NUMBERS = {
     "session": pl.when(_about_session, _session.is_between(1, LAST_SESSION_ID))
     .then(_session)
     .otherwise(0),
-    "failed": _rejected | _timed_out,
+    "failed": _rejected | _timed_out | _abandoned,
     "faulted": _timed_out | _rejected & _network_at_fault,
 }
 _NEEDED = ("subscriber", "began", "kind")

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from cellsight.kernels import Bytes, kernel
+from cellsight.kernels import Bytes, Ints, kernel
 
 Keys = NDArray[np.uint64]
 
@@ -22,6 +22,35 @@ def to_keys(names: pl.Series) -> Keys:
         lengths = lengths.fill_null(0) if lengths.has_nulls() else lengths
         _hash(text, lengths.to_numpy(writable=True), keys)
     return keys
+
+
+def number_keys(keys: Keys) -> tuple[Ints, Ints]:
+    """Each key's number, counting in order of appearance, and where each number first appears.
+
+    >>> number_keys(np.array([7, 3, 7, 9], np.uint64))
+    (array([0, 1, 0, 2]), array([0, 1, 3]))
+    """
+    numbers, firsts = np.empty((2, len(keys)), np.int64)
+    bits = len(keys).bit_length() + 1
+    count = _number(keys, np.zeros(1 << bits, np.int32), np.uint64(64 - bits), numbers, firsts)
+    return numbers, firsts[:count]
+
+
+@kernel
+def _number(
+    keys: Keys, index: NDArray[np.int32], shift: np.uint64, numbers: Ints, firsts: Ints
+) -> int:
+    """The index holds numbers plus one, and 0 for none."""
+    count = 0
+    for row, key in enumerate(keys):
+        at = np.int64(key * _GOLDEN_RATIO >> shift)
+        while index[at] and keys[firsts[index[at] - 1]] != key:
+            at = (at + 1) & (len(index) - 1)
+        if not index[at]:
+            firsts[count] = row
+            index[at] = count = count + 1
+        numbers[row] = index[at] - 1
+    return count
 
 
 @kernel

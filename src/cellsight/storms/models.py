@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import polars as pl
 
+from cellsight.files import read_ahead
 from cellsight.learning import Model
 from cellsight.learning.shelf import Shelf
 from cellsight.storms import habits
@@ -33,10 +34,13 @@ def _is_usable(model: Model) -> bool:
 MODELS = Shelf(JOB, _is_usable)
 
 
-def run_model(model: Model, procedures: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """Incidents, as they end."""
+def run_model(
+    model: Model, procedures: Iterable[pl.DataFrame], *, ahead: bool = False
+) -> Iterator[pl.DataFrame]:
+    """Incidents, as they end. With `ahead`, a batch is scored while the last is judged."""
     scorer, judge = Scorer(model), Judge(model, closes_only=True)
-    for batch in rebatch(procedures):
-        if alerts := judge.push(scorer.push(batch)):
+    scored = map(scorer.push, rebatch(procedures))
+    for batch in read_ahead(scored) if ahead else scored:
+        if alerts := judge.push(batch):
             yield to_table(alert.incident for alert in alerts)
     yield to_table(alert.incident for alert in judge.finish())

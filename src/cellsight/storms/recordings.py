@@ -24,17 +24,20 @@ class Reading(tables.Reading, total=False):
 
 
 def read_sources(
-    sources: list[Source], reading: Reading, *, needs_5g: bool = True
+    sources: list[Source], reading: Reading, *, needs_5g: bool = True, with_ids: bool = True
 ) -> Iterator[pl.DataFrame]:
     """The procedures of captures and tables, as one stream in the order that they settled.
 
     With `needs_5g`, a capture that has no 5G signalling is an error and not an empty table.
+    Detection reads no `id`, so it need not wait for those of a table to be made.
     """
     options, format = tables.table_options(reading, "interfaces"), reading.get("format")
     if format not in (None, *FORMATS):
         raise InputError("--format", f"must be {' or '.join(FORMATS)}, not {format}")
     captures = [s for s in sources if (format == "capture" if format else is_capture(s.head))]
-    streams = [read_xdr(source, options) for source in sources if source not in captures]
+    streams = [
+        read_xdr(source, options, with_ids=with_ids) for source in sources if source not in captures
+    ]
     if captures:
         # Its kernels take a moment to load, which a table need not wait for.
         from cellsight.signalling import read_procedures

@@ -19,7 +19,7 @@ from cellsight.storms.examples import rebatch
 from cellsight.storms.fitting import SPELLS
 from cellsight.storms.models import MODELS, run_model
 from cellsight.storms.paper.classifiers import PAPERS_CHOICE, Recipe
-from cellsight.storms.paper.minutes import CLOCKS, FEATURES, Minutes, minute_features
+from cellsight.storms.paper.minutes import CLOCKS, FEATURES, NEEDED, Minutes, minute_features
 from cellsight.storms.paper.study import run_study
 from cellsight.storms.recordings import Reading, Recording, find_recordings, read_sources
 from cellsight.storms.scoring import Tally
@@ -50,7 +50,9 @@ def iter_incidents(
     *inputs: Input, model: ModelChoice = None, method: str | None = None, **reading: Unpack[Reading]
 ) -> Iterator[pl.DataFrame]:
     """Incidents as they end."""
-    return run_model(MODELS.load(model, method), read_sources(find_sources(inputs), reading))
+    chosen, sources = MODELS.load(model, method), find_sources(inputs)
+    procedures = read_sources(sources, reading, with_ids=False)
+    return run_model(chosen, procedures, ahead=all(source.is_file for source in sources))
 
 
 def find_incidents(
@@ -94,7 +96,7 @@ def _minute_features(batches: Iterable[pl.DataFrame], dataset: str) -> Iterator[
     }
 
     def table(name: str, records: pl.DataFrame) -> pl.DataFrame:
-        rows = minute_features(records)
+        rows = minute_features(records).rows
         label = pl.when("is_storm").then(pl.lit("storm")).otherwise(pl.lit("normal"))
         return rows.select(
             pl.col("minute").cast(SCHEMA["time"]),
@@ -106,7 +108,7 @@ def _minute_features(batches: Iterable[pl.DataFrame], dataset: str) -> Iterator[
 
     for events in batches:
         for name, waiting in minutes.items():
-            if (complete := waiting.push(events)) is not None:
+            if (complete := waiting.push(events.select(NEEDED))) is not None:
                 yield table(name, complete)
     for name, waiting in minutes.items():
         yield table(name, waiting.finish())

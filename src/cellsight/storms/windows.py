@@ -129,8 +129,12 @@ def _slide(
         known, repeated, same_kind = _recall(
             entries[row], history, horizons_ms[row], past, repeats, recalled[row]
         )
-        # Anything less than three of a kind, or a prompt repeat, cannot be called a loop.
-        repeating = same_kind >= 3 or recalled[row].since_repeat_ms <= 10_000
+        # No loop shows in fewer than four of a kind, or two prompt turns of two procedures.
+        repeating = same_kind >= 4 or (
+            known >= 4
+            and recalled[row].since_repeat_ms <= 10_000
+            and not ((past[0] ^ past[2]) | (past[1] ^ past[3])) & WHAT
+        )
         # A handover is the network's decision, never the subscriber's.
         if repeating and (entries[row] & KIND) >> KIND_SHIFT != HANDOVER:
             suspects[count] = row

@@ -6,7 +6,8 @@ from dataclasses import replace
 import polars as pl
 import polars.selectors as cs
 
-from cellsight.files import Source
+from cellsight.files import Source, read_ahead
+from cellsight.files.sources import BLOCK_BYTES
 from cellsight.signalling.procedures import OUTCOMES, PROCEDURES, SCHEMA
 from cellsight.tables import Column, Table, TableOptions, kinds, read_table
 from cellsight.tables.cells import Kind
@@ -74,7 +75,9 @@ _PASSED_ON = [
 _OUR_OWN = {"id", "time", "subscriber", "procedure", "outcome"}
 
 
-def read_xdr(source: Source, options: TableOptions | None = None) -> Iterator[pl.DataFrame]:
+def read_xdr(
+    source: Source, options: TableOptions | None = None, *, with_ids: bool = True
+) -> Iterator[pl.DataFrame]:
     """Procedures in order of `settled_at`, with `label` and `behaviour` where the table has them.
 
     Neither the rows nor their ids depend on the order of the file's rows. A table that names no
@@ -90,9 +93,12 @@ def read_xdr(source: Source, options: TableOptions | None = None) -> Iterator[pl
         # Another's `id` may be a row number, a cell or a file.
         columns = [column for column in columns if column.name != "id"]
     passed_on = [column for column in _PASSED_ON if column.name in found]
-    frames = map(_settled, table.read(columns + passed_on))
-    for frame in in_order(frames, "settled_at"):
-        rows = _completed(frame, found).select(*SCHEMA, *(column.name for column in passed_on))
+    ahead = read_ahead if (source.size or 0) > BLOCK_BYTES else iter
+    frames = ahead(table.read(columns + passed_on))
+    for frame in ahead(in_order(map(_settled, frames), "settled_at")):
+        rows = _completed(frame, found, with_ids).select(
+            *SCHEMA, *(column.name for column in passed_on)
+        )
         yield pseudonyms.procedures(rows) if (pseudonyms := table.options.pseudonyms) else rows
 
 
@@ -120,7 +126,7 @@ def _settled(frame: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _completed(frame: pl.DataFrame, found: set[str]) -> pl.DataFrame:
+def _completed(frame: pl.DataFrame, found: set[str], with_ids: bool) -> pl.DataFrame:
     frame = frame.with_columns(
         time=_first_of(frame, "time", "bearer_time"),
         subscriber=_first_of(frame, "imsi", "subscriber"),
@@ -132,7 +138,8 @@ def _completed(frame: pl.DataFrame, found: set[str]) -> pl.DataFrame:
     if found >= _OUR_OWN:
         frame = _with_ties_broken(frame, "end_time", "id")
     else:
-        frame = _with_ties_broken(frame, "subscriber", "time").with_columns(id=_ids())
+        frame = _with_ties_broken(frame, "subscriber", "time")
+        frame = frame.with_columns(id=_ids()) if with_ids else frame
     absent = {name: pl.lit(None, dtype) for name, dtype in SCHEMA.items() if name not in frame}
     return frame.with_columns((cs.categorical() | cs.enum()).cast(pl.String), **absent)
 

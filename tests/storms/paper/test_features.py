@@ -119,6 +119,7 @@ def test_every_feature_equals_an_independent_reference(tmp_path, dataset, clock)
     expected = pd.DataFrame(reference(table, clock))
 
     rows = storms.features(tmp_path / "xdr.csv", method="paper", dataset=dataset)
+    rows = rows.sort("minute", "subscriber")
     assert rows["minute"].dt.epoch("s").to_list() == expected["minute"].tolist()
     assert rows["subscriber"].to_list() == expected["subscriber"].tolist()
     for feature in FEATURES:

@@ -13,7 +13,7 @@ from cellsight.errors import InputError
 from cellsight.learning import Estimator
 from cellsight.storms.events import to_events
 from cellsight.storms.fitting import CLASSES
-from cellsight.storms.paper.minutes import CLOCKS, FEATURES, NODES, minute_features, to_records
+from cellsight.storms.paper.minutes import CLOCKS, FEATURES, NEEDED, minute_features, to_records
 
 Matrix = NDArray[np.float64]
 Truth = NDArray[np.bool_]
@@ -59,17 +59,16 @@ PAPERS_CHOICE = Recipe(parameters={"n_estimators": 10, "max_depth": 2})
 
 def minute_rows(procedures: Iterable[pl.DataFrame]) -> pl.DataFrame:
     """One labelled recording's feature rows by both clocks, each with its first record."""
-    kept = ("key", "subscriber", "began", "minute", "label", *(f"{node}_ip" for node in NODES))
     parts: dict[str, list[pl.DataFrame]] = {clock: [] for clock in CLOCKS["total"]}
     for frame in procedures:
-        events = to_events(frame)
+        events = to_events(frame).select(NEEDED)
         for clock, records in parts.items():
-            records.append(to_records(events, clock).select(kept))
+            records.append(to_records(events, clock))
     sets = []
     for clock, frames in parts.items():
-        whole = pl.concat(frames)
-        firsts = whole.sort("began").unique(("minute", "key"), keep="first").drop("subscriber")
-        rows = minute_features(whole).join(firsts, on=("minute", "key"), maintain_order="left")
+        summed = minute_features(pl.concat(frames))
+        firsts = summed.records.select("began", "label", "^.*_ip$")[summed.first_records]
+        rows = summed.rows.hstack(firsts)
         sets.append(rows.drop_nulls("label").with_columns(clock=pl.lit(clock)))
     return pl.concat(sets)
 

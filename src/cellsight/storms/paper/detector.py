@@ -32,21 +32,18 @@ class PaperNetwork:
         """Take the records of whole minutes."""
         if records is None or records.is_empty():
             return
-        minutes = minute_features(records)
-        scores = minutes.select("minute", "key", score=estimator.probabilities(minutes)[:, 1])
+        summed = minute_features(records, estimator.features)
+        scores = pl.Series(estimator.probabilities(summed.rows)[summed.row_of_record, 1])
         # Everybody's records go into a verdict, so it dates from when the last of them settled.
         decided = pl.max_horizontal(pl.col("minute") + MINUTE, pl.max("clock").over("minute"))
-        rows = (
-            records.join(scores, on=("minute", "key"), maintain_order="left")
-            .sort("minute", "began", "subscriber", maintain_order=True)
-            .with_columns(
-                clock=decided.cum_max().clip(self._decided_at),
-                flagged=pl.col("score") > threshold,
-                aliases=pl.lit(None, pl.String),
-                run_length=1,
-                run_ms=0,
-                run_failures=0,
-            )
+        rows = summed.records.with_columns(
+            score=scores,
+            clock=decided.cum_max().clip(self._decided_at),
+            flagged=scores > threshold,
+            aliases=pl.lit(None, pl.String),
+            run_length=1,
+            run_ms=0,
+            run_failures=0,
         )
         self._decided_at = rows["clock"][-1]
         self.episodes.push(Batch(rows), np.zeros(len(rows), np.bool_), news)

@@ -1,10 +1,16 @@
 """The paper's 15 statistical and entropy features, for each subscriber in each clock minute."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
+from cellsight.kernels import Ints, kernel
 from cellsight.storms.events import ESTABLISH, SECOND
+from cellsight.storms.keys import Keys, number_keys
 from cellsight.storms.snapshot import saved
 from cellsight.storms.windows import LATENESS_S
 
@@ -24,6 +30,18 @@ CLOCKS = {"xdr": ("time",), "bearer": ("bearer_time",), "total": ("time", "beare
 CREATED = (pl.col("kind") == ESTABLISH) & ~pl.col("failed")
 """The only procedures that the paper's method sees."""
 
+NEEDED = (
+    "key",
+    "subscriber",
+    "clock",
+    "kind",
+    "failed",
+    "^label$",
+    *CLOCKS["total"],
+    *(f"{node}_ip" for node in NODES),
+)
+"""The columns of events that the features are made of."""
+
 _ALLOWANCE = MINUTE + LATENESS_S * SECOND
 _MOST_PARTS = 64
 """Small batches are joined beyond this, since each costs time in a snapshot."""
@@ -36,65 +54,74 @@ def to_records(events: pl.DataFrame, clock: str) -> pl.DataFrame:
     return created.with_columns(began=began, minute=began // MINUTE * MINUTE)
 
 
-def minute_features(records: pl.DataFrame) -> pl.DataFrame:
-    """`minute`, `key`, `subscriber`, the `FEATURES` and any `label`, from whole minutes of records.
+class Summed(NamedTuple):
+    rows: pl.DataFrame
+    """For each subscriber and minute, by its first record: `minute`, `subscriber`, the features
+    and, if the records are labelled, `is_storm`."""
+    records: pl.DataFrame
+    """In order of `began`."""
+    row_of_record: Ints
+    first_records: Ints
 
-    An address that is not known counts as one address.
-    """
-    row = ("minute", "key")
-    rows = records.lazy()
-    gap = pl.col("gap")
-    follows = (pl.col("key") == pl.col("key").shift()) & (pl.col("minute").diff() == 0)
-    is_storm = [(pl.col("label") == "storm").any().alias("is_storm")] if "label" in records else []
-    features = (
-        rows.sort(*row, "began")
-        .with_columns(gap=pl.when(follows).then(pl.col("began").diff() / SECOND))
-        .group_by(row)
-        .agg(
-            pl.col("subscriber").first(),
-            *is_storm,
-            t_total_time=(pl.max("began") - pl.min("began")) / SECOND,
-            t_mean_time=gap.mean(),
-            t_var_time=gap.var(ddof=0),
-            t_imsi_count=pl.len().cast(pl.Int64),
-        )
-        .with_columns(
-            pl.col("t_mean_time", "t_var_time").fill_null(0.0),
-            total_count=pl.sum("t_imsi_count").over("minute"),
-        )
-        .with_columns(
-            t_std_time=pl.col("t_var_time").sqrt(),
-            imsi_entropy=_surprise(pl.col("t_imsi_count") / pl.col("total_count")),
-        )
-    )
+
+def minute_features(records: pl.DataFrame, wanted: Collection[str] = FEATURES) -> Summed:
+    """From whole minutes of records. A node's entropies are left out unless one is `wanted`."""
+    if not records["began"].is_sorted():
+        records = records.sort("began", maintain_order=True)
+    minute, _ = number_keys(records["minute"].to_numpy().astype(np.uint64))
+    row, firsts = _pairs(minute, records["key"].to_numpy())
+    count, total = np.bincount(row), np.bincount(minute)[minute[firsts]]
+    began, gaps_s = records["began"].to_numpy(writable=True), np.empty(len(row))
+    _find_gaps(row, began, began[firsts], gaps_s)
+    total_s, gaps = np.bincount(row, gaps_s), np.maximum(count - 1, 1)
+    squares = (gaps_s - (total_s / gaps)[row]) ** 2
+    squares[firsts] = 0
+    variance = np.bincount(row, squares) / gaps
+    columns = {
+        "t_total_time": total_s,
+        "t_mean_time": total_s / gaps,
+        "t_var_time": variance,
+        "t_std_time": np.sqrt(variance),
+        "t_imsi_count": count,
+        "total_count": total,
+        "imsi_entropy": _surprise(count / total),
+    }
     for node in NODES:
-        at_address = ("minute", f"{node}_ip")
-        uses, own, whole = pl.col("len"), pl.col("own"), pl.col("whole")
-        entropies = (
-            rows.group_by(*at_address, "key")
-            .len()
-            .with_columns(own=_surprise(uses / uses.sum().over(at_address)))
-            .with_columns(whole=own.sum().over(at_address), weight=uses)
-            .group_by(row)
-            .agg(own.sum(), (whole * pl.col("weight")).sum(), pl.sum("weight"))
-            .select(
-                *row,
-                own.alias(f"imsi_{node}_entropy"),
-                (whole / pl.col("weight")).alias(f"{node}_entropy"),
+        if (own := f"imsi_{node}_entropy") in wanted or f"{node}_entropy" in wanted:
+            # An address that is not known counts as one address.
+            address, _ = _pairs(minute, records[f"{node}_ip"].hash().to_numpy())
+            use, first_uses = _pairs(row, address)
+            used = address[first_uses]
+            surprise = _surprise(np.bincount(use) / np.bincount(address)[used])
+            columns[own] = np.bincount(row[first_uses], surprise)
+            columns[f"{node}_entropy"] = (
+                np.bincount(row, np.bincount(used, surprise)[address]) / count
             )
-        )
-        features = features.join(entropies, on=row)
-    # Sums come in no fixed order, which moves their last digit.
-    features = features.with_columns(pl.col(pl.Float64).round(10))
-    return (
-        features.sort("minute", "subscriber")
-        .select(*row, "subscriber", *FEATURES, "^is_storm$")
-        .collect()
-    )
+    # NumPy sums nothing to integers.
+    features = {
+        name: columns[name].astype(np.int64 if name.endswith("count") else np.float64, copy=False)
+        for name in FEATURES
+        if name in columns
+    }
+    if "label" in records:
+        features["is_storm"] = np.bincount(row, records["label"].eq_missing("storm").to_numpy()) > 0
+    rows = records["minute", "subscriber"][firsts].hstack(pl.DataFrame(features))
+    return Summed(rows, records, row, firsts)
 
 
-def _surprise(share: pl.Expr) -> pl.Expr:
-    return (share * share.log()).abs()
+def _surprise(share: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.abs(share * np.log(share))
+
+
+def _pairs(one: Ints, other: Keys | Ints) -> tuple[Ints, Ints]:
+    return number_keys(one.view(np.uint64) << np.uint64(32) ^ other.view(np.uint64))
+
+
+@kernel
+def _find_gaps(rows: Ints, began: Ints, latest: Ints, gaps_s: NDArray[np.float64]) -> None:
+    for record, row in enumerate(rows):
+        gaps_s[record] = (began[record] - latest[row]) / SECOND
+        latest[row] = began[record]
 
 
 @saved

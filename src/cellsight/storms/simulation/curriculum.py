@@ -47,9 +47,9 @@ _EXPECTED: tuple[_Temper, ...] = (
     (0.2, "erratic", {}, (1, 3)),
 )
 _EXAGGERATED: tuple[_Temper, ...] = (
-    (0.25, "busy", {"wait_s": (6, 18)}, (1, 3)),
+    (0.20, "busy", {"wait_s": (6, 18)}, (1, 3)),
     (0.08, "busy", {"wait_s": (2, 6)}, (1, 3)),
-    (0.10, "busy", {"wait_s": (6, 18)}, (1, 5)),
+    (0.15, "busy", {"wait_s": (4, 14), "rest_s": (0, 3)}, (3, 6)),
     (0.20, "busy", {"wait_s": (6, 18), "rest_s": 0, "reopen_s": (0.5, 15)}, (1, 3)),
     (0.30, "erratic", {"wait_s": (7, 16)}, (1, 4)),
     (0.04, "erratic", {"wait_s": (7, 25), "only_wakes": True}, (1, 1)),
