@@ -13,12 +13,14 @@ from cellsight.errors import InputError
 if TYPE_CHECKING:
     from cellsight import slices, storms
     from cellsight.inspection import inspect
+    from cellsight.live.misuse import find_misuse
     from cellsight.outputs.dispatch import send_alerts
     from cellsight.outputs.storm_report import report
 
-__all__ = ["InputError", "inspect", "report", "send_alerts", "slices", "storms"]
+__all__ = ["InputError", "find_misuse", "inspect", "report", "send_alerts", "slices", "storms"]
 
 _HOMES = {
+    "find_misuse": "live.misuse",
     "inspect": "inspection",
     "report": "outputs.storm_report",
     "send_alerts": "outputs.dispatch",

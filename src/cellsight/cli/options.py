@@ -33,7 +33,7 @@ Labels = Annotated[
 ]
 Assigned = Annotated[
     Path | None,
-    Option(metavar="FILE", help="A table of each UE's slice (ue, slice): raise slice misuse."),
+    Option(metavar="FILE", help="Find slice misuse, by a table (ue, slice) or a core capture."),
 ]
 Seed = Annotated[int, Option(min=0, max=2**31 - 1, help="The same seed gives the same result.")]
 

@@ -48,7 +48,8 @@ class Station:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         options = TableOptions.of(settings)
-        self._assigned = AssignedFile(settings.assigned, options) if settings.assigned else None
+        assigned = settings.assigned
+        self._assigned = AssignedFile(assigned, settings.sources, options) if assigned else None
         self.raise_misuse: Callable[[pl.DataFrame], object] = self.publish
         """A worker sends these alerts to its cluster, and hears of them from there."""
         self.store = Store(settings.data_folder(), create=True)

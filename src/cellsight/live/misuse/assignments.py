@@ -19,7 +19,7 @@ MAX_ROWS_PER_RNTI = 1 << 10
 SLICE_OF_SST = {1: "eMBB", 2: "URLLC", 3: "mMTC"}
 """The standard slice types (TS 23.501, 5.15.2.2), whose MIoT is mMTC."""
 
-_ALWAYS = 1 << 62
+ALWAYS = 1 << 62
 _SPELLINGS = {name: name for name in SLICE_OF_SST.values()} | {"MIoT": "mMTC"}
 _SPELLINGS |= {str(sst): name for sst, name in SLICE_OF_SST.items()}
 _COLUMNS = (
@@ -44,8 +44,8 @@ class Assignment(NamedTuple):
     imsi: str | None = None
     source: str | None = None
     cell: int | None = None
-    start: int = -_ALWAYS
-    end: int = _ALWAYS
+    start: int = -ALWAYS
+    end: int = ALWAYS
 
     def holds_in(self, source: str) -> bool:
         """`self.source` may be the end of a path, such as a bare file name."""
@@ -80,8 +80,8 @@ def read_assignments(source: Source, options: TableOptions) -> Assignments:
     rows: list[Assignment] = []
     for frame in read_table(source, _COLUMNS, options):
         timed = frame.with_columns(
-            pl.col("start").to_physical().fill_null(-_ALWAYS),
-            pl.col("end").to_physical().fill_null(_ALWAYS),
+            pl.col("start").to_physical().fill_null(-ALWAYS),
+            pl.col("end").to_physical().fill_null(ALWAYS),
         )
         if options.pseudonyms:
             timed = timed.with_columns(options.pseudonyms.names(timed["imsi"]))

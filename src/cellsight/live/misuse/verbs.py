@@ -7,10 +7,10 @@ from typing import Unpack
 import polars as pl
 
 from cellsight import slices
-from cellsight.files import Input, find_sources
+from cellsight.files import Input, Source, find_sources
 from cellsight.learning.shelf import ModelChoice
-from cellsight.live.misuse.assignments import read_assignments
 from cellsight.live.misuse.finder import Finder, knows_mmtc
+from cellsight.live.misuse.ties import find_assignments
 from cellsight.slices.resources import COLUMNS
 from cellsight.slices.verdicts import MODELS
 from cellsight.storms.incidents import Alert, Incident, to_table
@@ -21,7 +21,7 @@ class FileRun:
     """Gives the verdicts of `slices.iter_verdicts`, and then the incidents that they showed."""
 
     def __init__(self, assigned: Input) -> None:
-        self._assigned = assigned
+        self._assigned = assigned if isinstance(assigned, Source) else Source(assigned)
         self._closed: list[Incident] = []
 
     def iter_verdicts(
@@ -34,7 +34,7 @@ class FileRun:
         **reading: Unpack[Reading],
     ) -> Iterator[pl.DataFrame]:
         sources, model = find_sources(inputs), MODELS.load(model, method)
-        assignments = read_assignments(find_sources([self._assigned])[0], table_options(reading))
+        assignments = find_assignments(self._assigned, sources, table_options(reading))
         finders = {source.name: Finder(source.name, assignments) for source in sources}
         for finder in finders.values():
             finder.knows_mmtc = knows_mmtc(model, classes)

@@ -2,17 +2,19 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import polars as pl
 
+from cellsight.capture.packets import is_capture
 from cellsight.errors import InputError
-from cellsight.files import find_sources
+from cellsight.files import Source
 from cellsight.learning import Model
-from cellsight.live.misuse.assignments import Assignments, read_assignments
+from cellsight.live.misuse.assignments import read_assignments
 from cellsight.live.misuse.episodes import QUIET_S, SLICE_MISUSE
 from cellsight.live.misuse.finder import Finder, knows_mmtc
+from cellsight.live.misuse.ties import find_assignments
 from cellsight.store import Store
 from cellsight.store.incidents import alert_table
 from cellsight.storms.incidents import Alert
@@ -30,23 +32,29 @@ _log = logging.getLogger(__name__)
 
 
 class AssignedFile:
-    """RNTIs come and go, so the table is read again whenever it changes."""
+    """RNTIs come and go, so a table is read again whenever it changes.
 
-    def __init__(self, path: Path, options: TableOptions) -> None:
+    A capture is read once: with its logs it may take minutes, for which detection would stand.
+    """
+
+    def __init__(self, path: Path, sources: Iterable[str], options: TableOptions) -> None:
         self._path, self._options = path, options
-        self._version = self._stamp()
-        self.assignments = self._read()
+        self._version, source = self._stamp(), Source(path)
+        self.assignments = find_assignments(source, list(map(Source, sources)), options)
+        self._is_capture, self._has_warned = is_capture(source.head), False
 
     def refresh(self) -> None:
-        if (version := self._stamp()) != self._version:
-            self._version = version
+        if (version := self._stamp()) == self._version:
+            return
+        self._version = version
+        if not self._is_capture:
             try:
-                self.assignments = self._read()
+                self.assignments = read_assignments(Source(self._path), self._options)
             except InputError as error:
                 _log.warning("%s; the slices stay assigned as they were", error)
-
-    def _read(self) -> Assignments:
-        return read_assignments(find_sources([self._path])[0], self._options)
+        elif not self._has_warned:
+            _log.warning("%s: has changed, but a capture assigns slices only once", self._path)
+            self._has_warned = True
 
     def _stamp(self) -> tuple[int, int] | None:
         try:
