@@ -27,7 +27,12 @@ def demo(
     Example: cellsight demo --out demo
     """
     if serve:
-        return _serve(port)
+        _serve(port)
+    else:
+        _report(out)
+
+
+def _report(out: Path) -> None:
     from cellsight.demo import ABOUT_CAPTURE, ABOUT_LOG, CAPTURE, CAVEAT, LOG, Demo, make_folder
     from cellsight.outputs.findings import incident_table, ue_table
 

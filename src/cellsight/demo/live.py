@@ -37,7 +37,7 @@ def replay(port: int | None, token: str, stop: Event, announce: Callable[[str, s
             announce(url, token)
             with ThreadPoolExecutor(1) as pool:
                 watching = pool.submit(run_watch, settings, stop_watching := Event())
-                watching.add_done_callback(lambda done: done.exception() and stop.set())
+                watching.add_done_callback(lambda done: stop.set() if done.exception() else None)
                 stop.wait()
                 stop_watching.set()
             watching.result()

@@ -75,6 +75,18 @@ def worst_open(database: Database, limit: int) -> list[Row]:
     return _select(database, f"rowid IN ({worst})", rank, limit, {})
 
 
+def closed_between(database: Database, first_us: int, last_us: int, limit: int) -> list[Row]:
+    """Network incidents, then others, by when they were last seen."""
+    rank = "subscriber NOTNULL, last_seen DESC"
+    latest = (
+        "SELECT rowid FROM incidents INDEXED BY incidents_by_end WHERE last_seen >= :first "
+        "AND first_seen <= :last AND rowid NOT IN "
+        f"(SELECT rowid FROM incidents WHERE event != 'closed') ORDER BY {rank} LIMIT :limit"
+    )
+    values = {"first": first_us, "last": last_us}
+    return _select(database, f"rowid IN ({latest})", rank, limit, values)
+
+
 def open_by_severity(database: Database) -> dict[str, int]:
     query = "SELECT severity, count(*) FROM incidents WHERE event != 'closed' GROUP BY 1"
     return dict(map(tuple, database.query(query)))

@@ -16,7 +16,7 @@ from cellsight.store.digests import ELEMENTS
 router = APIRouter(tags=["Overview"])
 
 SPAN_S = 900
-_LISTED = 8
+_LISTED, _CLOSED = 8, 5
 _STALE_S = 30
 """`watch` reports on its sources every second."""
 
@@ -53,29 +53,27 @@ class Overview(Shape):
     open_by_severity: dict[str, int]
     open_incidents: list[Incident]
     """The eight most severe."""
-    network_incidents: list[Incident]
-    """The last eight in the time shown, open or closed."""
+    closed_incidents: list[Incident]
+    """The last five in the time shown, with network incidents before any other."""
     sources: list[SourceHealth]
 
 
 @router.get("/overview")
 def overview(site: Here, span_s: Span = SPAN_S, until: Until = None) -> Overview:
     """Signalling by procedure and outcome, load, open incidents and the health of each source."""
-    signalling, loads, network = None, {}, []
+    signalling, loads, closed = None, {}, []
     if extent := site.history.extent_s():
         window = Window.asked(extent, span_s, until)
         activity = site.history.activity(*window)
         signalling, loads = Signalling.of(activity, window), _loads(activity.loads)
         since, end = (second * SECOND_US for second in (activity.first_s, window.end_s))
-        network = search.find_incidents(
-            site.database, _LISTED, kind="network", since=since, until=end
-        )
+        closed = search.closed_between(site.database, since, end, _CLOSED)
     return Overview(
         signalling=signalling,
         loads=loads,
         open_by_severity=search.open_by_severity(site.database),
         open_incidents=Incident.each(search.worst_open(site.database, _LISTED)),
-        network_incidents=Incident.each(network),
+        closed_incidents=Incident.each(closed),
         sources=sources(site),
     )
 

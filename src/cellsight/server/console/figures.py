@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from cellsight.outputs import charts
-from cellsight.outputs.charts import SLICE_COLOURS, Chart, axis, lane_axis
+from cellsight.outputs.charts import SLICE_COLOURS, Chart, lane_axis
 from cellsight.server.api.models import ModelCard
 from cellsight.server.api.shapes import Incident, Procedure, Signalling, Steps
 from cellsight.server.api.slices import Slices, Ue
@@ -23,6 +23,7 @@ _OUTCOME_COLOURS = {
     "timeout": charts.ORANGE,
     "unknown": charts.GREY,
 }
+_THICK = {"width": 1.8}
 _FEATURES = 12
 
 
@@ -43,7 +44,7 @@ def procedures(rows: Sequence[Procedure]) -> Chart:
     traces = [
         {"name": words(outcome), "mode": "markers", "hoverinfo": "x+name"}
         | {"x": [row.time for row in its], "y": [words(row.procedure) for row in its]}
-        | {"marker": {"symbol": "line-ns-open", "size": 14, "color": colour}}
+        | {"marker": {"symbol": "line-ns-open", "size": 14, "color": colour, "line": _THICK}}
         for outcome, colour in _OUTCOME_COLOURS.items()
         if (its := [row for row in rows if (row.outcome or "unknown") == outcome])
     ]
@@ -126,9 +127,10 @@ def _stacked(
         for name, colour in colours.items()
         if name in series
     ]
-    layout = {"barmode": "stack", "hovermode": "x unified", "showlegend": True}
-    layout |= {"xaxis": _time_axis(steps), "yaxis": axis("", rangemode="tozero")}
-    return Chart(title, traces, layout, 250)
+    layout: dict[str, Any] = {"barmode": "stack", "hovermode": "x unified", "showlegend": True}
+    layout |= {"margin": {"t": 50}}  # Room for two rows of legend, so that neighbours line up.
+    layout |= {"xaxis": _time_axis(steps), "yaxis": {"rangemode": "tozero"}}
+    return Chart(title, traces, layout, 260)
 
 
 def _time_axis(steps: Steps) -> dict[str, object]:

@@ -53,7 +53,8 @@ def overview_page(
     request: Request, site: Here, until: FormTime, span_s: Span = overview.SPAN_S
 ) -> Response:
     view = overview.overview(site, span_s, until)
-    charts = view.signalling and figures.signalling(view.signalling, view.network_incidents)
+    network = [it for it in view.open_incidents + view.closed_incidents if it.kind == "network"]
+    charts = view.signalling and figures.signalling(view.signalling, network)
     return page(request, "overview", view=view, charts=charts, span_s=span_s, until=until)
 
 

@@ -9,6 +9,7 @@ import jinja2
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 
+from cellsight.live.misuse.assignments import SLICE_OF_SST
 from cellsight.outputs.report import cell, environment
 from cellsight.server.console.static_files import script_url
 from cellsight.server.problems import ProblemError
@@ -80,6 +81,7 @@ _TEMPLATES.filters |= {
     "counted": counted,
     "segment": lambda text: quote(text, safe=""),
 }
+_TEMPLATES.globals["slice_types"] = {str(sst): name for sst, name in SLICE_OF_SST.items()}
 _TEMPLATES.globals |= {"script_url": script_url, "lasted": _lasted, "with_query": _with_query}
 
 
