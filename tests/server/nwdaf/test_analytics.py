@@ -60,7 +60,9 @@ def test_offenders_are_grouped_by_dnn_slice_and_whether_they_go_on(known):
         return {
             "supis": list(map(supi, numbers)),
             "excep": {"excepId": TOO_FREQUENT, "excepLevel": level, "excepTrend": trend},
-            **{"dnn": "internet", "snssai": {"sst": 1}, **place},
+            "dnn": "internet",
+            "snssai": {"sst": 1},
+            **place,
             "addtMeasInfo": {"circums": [{"tm": f"2026-01-01T{began}:00:00.000000Z"}]},
         }
 

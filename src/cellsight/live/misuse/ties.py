@@ -35,7 +35,7 @@ CLOCKS_DIFFER_S = 10
 """At most, between the gNB and the machine that captured."""
 
 _LIGHT_TO_HEAVY = ("mMTC", "URLLC", "eMBB")
-_SETUPS = (ngap.RESOURCE_SETUP_REQUEST, ngap.CONTEXT_SETUP_REQUEST, ngap.HANDOVER_REQUEST)
+_SETUPS = (ngap.SESSION_TO_SET_UP, ngap.SESSION_TO_HAND_OVER)
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _TIME = re.compile(rb"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}")
 # The DU numbers UEs apart from the CU, so only the CU's layers are read.
@@ -158,7 +158,7 @@ def read_connections(
                 current[it.gnb, ids] = Connection(opening, time, time)
                 found[ids].append(current[it.gnb, ids])
             (connection := current[it.gnb, ids]).last = time
-            if it.event in _SETUPS and NONE not in (it.psi, it.snssai):
+            if it.event in _SETUPS and it.snssai != NONE:
                 # Nothing is known of what an operator's own slice type is meant for.
                 connection.slices.append((time, SLICE_OF_SST.get(it.snssai >> 24, "eMBB")))
 
