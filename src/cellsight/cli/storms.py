@@ -168,8 +168,12 @@ def features(
 
 @app.command(epilog="Example: cellsight storms train recordings/ -o storms.model")
 def train(
-    inputs: Inputs,
     out: Annotated[Path, Option("--out", "-o", help="The model file to write.")],
+    inputs: Recordings = None,
+    data: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Also a data folder's procedures, labelled by its marks."),
+    ] = None,
     labels: Labels = None,
     method: Method = None,
     model: Annotated[Path | None, Option(help="The model to calibrate. [the bundled one]")] = None,
@@ -191,11 +195,16 @@ def train(
 ) -> None:
     """Fit a model to labelled recordings; or, with no storm labelled, calibrate one."""
     from cellsight import storms
+    from cellsight.store import Store
+    from cellsight.store.marks import marked_recordings
 
+    if not (inputs or data):
+        raise typer.BadParameter("give a recording or --data")
     check_folder(out)
     with working("Training"):
         fitted = storms.train(
-            *inputs,
+            *inputs or (),
+            *marked_recordings(Store(data)) if data else (),
             labels=labels,
             method=method,
             recipe=_recipe(dataset, selection, feature_count, classifier),

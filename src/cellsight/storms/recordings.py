@@ -90,7 +90,7 @@ def _label(procedures: pl.DataFrame, labels: pl.DataFrame) -> pl.DataFrame:
 
 
 def find_recordings(
-    inputs: Iterable[Input], labels: Input | None, reading: Reading
+    inputs: Sequence[Input | Recording], labels: Input | None, reading: Reading
 ) -> list[Recording]:
     """A folder with a labels file is one recording, and a folder of such folders is many.
 
@@ -99,8 +99,9 @@ def find_recordings(
     """
     options = tables.table_options(reading, "interfaces")
     given = read_labels(find_sources([labels])[0], options) if labels else None
-    recordings = []
-    for name, paths, beside in _locate(map(as_path, inputs)):
+    recordings = [it for it in inputs if isinstance(it, Recording)]
+    named = (as_path(it) for it in inputs if not isinstance(it, Recording))
+    for name, paths, beside in _locate(named):
         own = read_labels(Source(beside), options) if beside and given is None else given
         recordings.append(Recording(name, partial(_read, paths, reading), own))
     if not recordings:

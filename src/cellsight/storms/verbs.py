@@ -116,7 +116,7 @@ def _minute_features(batches: Iterable[pl.DataFrame], dataset: str) -> Iterator[
 
 
 def train(
-    *inputs: Input,
+    *inputs: Input | Recording,
     labels: Input | None = None,
     method: str | None = None,
     recipe: Recipe = PAPERS_CHOICE,
