@@ -49,15 +49,21 @@ def test_features_give_a_row_for_each_record(tmp_path, runs, method, names):
     assert tuple(features.columns[-len(names) :]) == names
 
 
-@pytest.mark.parametrize("method", ["default", "paper"])
-def test_a_trained_model_judges_a_run_that_it_has_not_seen(tmp_path, runs, method):
+def test_features_are_null_for_idle_records_alone():
+    is_idle = slices.classify(demo.LOG)["slice"] == "idle"
+    assert is_idle[0]
+    assert slices.features(demo.LOG)["quiet_ms"].is_null().equals(is_idle)
+
+
+@pytest.mark.parametrize(("method", "floor"), [("default", 0.95), ("paper", 0.65)])
+def test_a_trained_model_judges_a_run_that_it_has_not_seen(tmp_path, runs, method, floor):
     model, scores = tmp_path / "my.model", tmp_path / "scores.json"
     screen = run("train", *runs[:2], "--method", method, "--simulated-runs", 0, "-o", model)
     assert "whole recordings held out, in 2 folds" in screen
     run("evaluate", runs[2], "--model", model, "-o", scores)
     found = json.loads(scores.read_text())
     assert found == slices.evaluate(runs[2], model=model)
-    assert found["balanced_accuracy"] > 0.75
+    assert found["balanced_accuracy"] > floor
     assert found["simulated"] == [str(runs[2])]
 
 

@@ -77,13 +77,15 @@ def describe(batches: Iterable[pl.DataFrame], basis: str | None = None) -> Itera
 
 def feature_table(described: Described) -> pl.DataFrame:
     """Each record's features, after the columns that name it. An idle record has nulls."""
-    names = FEATURES[described.basis]
-    table = pl.DataFrame(described.features, schema=names, orient="row").fill_nan(None)
-    if described.basis == "paper":
-        return described.records.drop("payload_len", "sdus").hstack(table.select(paper.ENGINEERED))
+    records, basis, features, row_of_record = described
+    columns = zip(FEATURES[basis], features.T, strict=True)
+    table = pl.DataFrame({name: np.ascontiguousarray(c) for name, c in columns}, nan_to_null=True)
+    if basis == "paper":
+        return records.drop("payload_len", "sdus").hstack(table.select(paper.ENGINEERED))
     naming = ["time", "ue", "cell", "channel", "direction", "ue_id", "^label$"]
-    rows = pl.Series(described.row_of_record).replace(windows.IDLE, None)
-    return described.records.select(*naming, basis=pl.lit(described.basis)).hstack(table[rows])
+    # A row of nulls goes last, where `IDLE` finds it.
+    rows = pl.concat([table, table.clear(1)], rechunk=True)[row_of_record % (len(table) + 1)]
+    return records.select(*naming, basis=pl.lit(basis)).hstack(rows)
 
 
 def _by_paper(records: pl.DataFrame, features: Matrix) -> Described:
