@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cellsight.kernels import Ints, Row, Rows, kernel, unchecked
+from cellsight.learning.cores import for_each
 
 Floats = NDArray[np.floating[Any]]
 
@@ -27,6 +28,9 @@ LINKS = ("identity", "logistic", "softmax")
 
 _BLOCK_ROWS = 256
 """One block of every feature stays in the first or second cache."""
+_PART_ROWS = 32 * _BLOCK_ROWS
+"""What one thread takes at a time."""
+_CACHE_LINE = 64
 
 _MOST_SPLITS, _FEWEST_ROWS = 1000, 16
 """With more splits in a tree, or fewer rows to fill the vectors, walking is quicker."""
@@ -77,10 +81,18 @@ class Forest:
             raise ValueError("a threshold is not a number")
 
     def probabilities(self, rows: Floats) -> Floats:
-        scores = self._sum(rows, self._leaf_values, self._layout.trees, self._outputs)
-        if self.link == "logistic":
-            return logistic(scores[0])
-        return softmax(scores) if self.link == "softmax" else scores.T
+        result = np.empty((self._outputs + (self.link == "logistic"), len(rows))).T
+
+        def score(start: int) -> None:
+            part = slice(start, start + _PART_ROWS)
+            scores = self._sum(rows[part], self._leaf_values, self._layout.trees, self._outputs)
+            if self.link == "logistic":
+                result[part] = logistic(scores[0])
+            else:
+                result[part] = softmax(scores) if self.link == "softmax" else scores.T
+
+        for_each(score, range(0, len(rows), _PART_ROWS), len(rows))
+        return result
 
     def contributions(self, rows: Floats) -> Floats:
         """How far each feature moved each class's score: (rows, classes, features).
@@ -106,11 +118,14 @@ class Forest:
 
     def _sum(self, rows: Floats, values: Floats, trees: Rows, outputs: int) -> Floats:
         layout = self._layout
-        columns = np.require(rows.T, np.float32, ["C", "W"])
+        is_by_row = rows.strides[0] > rows.strides[1]
+        cells = np.require(rows if is_by_row else rows.T, np.float32, ["C", "W"])
         scores = np.zeros((outputs, len(rows)))
-        block = np.empty((len(layout.columns), _BLOCK_ROWS), np.float32)
-        leaves = np.empty(_BLOCK_ROWS, np.int32)
-        _score(columns, layout.columns, trees, layout.splits, values, block, leaves, scores)
+        block = _aligned(len(layout.columns) + 1)
+        leaves = block[-1].view(np.int32)
+        _score(
+            cells, is_by_row, layout.columns, trees, layout.splits, values, block, leaves, scores
+        )
         return scores
 
     @cached_property
@@ -172,9 +187,17 @@ def softmax(scores: Floats) -> Floats:
     return odds.T
 
 
+def _aligned(columns: int) -> Floats:
+    """A block whose vectors straddle no cache line, which would double the cost of each load."""
+    size = columns * _BLOCK_ROWS * 4
+    room = np.empty(size + _CACHE_LINE, np.uint8)
+    return room[-room.ctypes.data % _CACHE_LINE :][:size].view(np.float32).reshape(columns, -1)
+
+
 @kernel
 def _score(
-    columns: Floats,
+    cells: Floats,
+    is_by_row: bool,
     wanted: Ints,
     trees: Rows,
     splits: Rows,
@@ -183,11 +206,14 @@ def _score(
     leaves: NDArray[np.int32],
     scores: Floats,
 ) -> None:
-    for start in range(0, columns.shape[1], _BLOCK_ROWS):
-        stop = min(start + _BLOCK_ROWS, columns.shape[1])
+    for start in range(0, scores.shape[1], _BLOCK_ROWS):
+        stop = min(start + _BLOCK_ROWS, scores.shape[1])
         for index in range(len(wanted)):
             missing = np.float32(-np.inf if wanted[index] & 1 else np.inf)
-            _fill(block[index], columns[wanted[index] >> 1][start:stop], missing)
+            if is_by_row:
+                _fill(block[index], cells[start:stop, wanted[index] >> 1], missing)
+            else:
+                _fill(block[index], cells[wanted[index] >> 1][start:stop], missing)
         reached = leaves[: stop - start]
         for tree in trees:
             if tree.splits > _MOST_SPLITS or len(reached) < _FEWEST_ROWS:

@@ -59,7 +59,9 @@ KPI_FIELDS = pl.Schema(
 LABEL_FIELD = pl.Schema({"label": SLICE})
 """A further column of a table that names each record's class."""
 
-_HEX_RNTI = pl.Series([f"0x{rnti:04x}" for rnti in range(1 << 16)])
+_HEX_BYTES = pl.Series([f"{byte:02x}" for byte in range(256)])
+_RNTIS = pl.int_range(1 << 16, eager=True)
+HEX_RNTIS = "0x" + _HEX_BYTES.gather(_RNTIS // 256) + _HEX_BYTES.gather(_RNTIS % 256)
 
 
 def conform(frame: pl.DataFrame, *further: Mapping[str, pl.DataType]) -> pl.DataFrame:
@@ -74,4 +76,4 @@ def conform(frame: pl.DataFrame, *further: Mapping[str, pl.DataType]) -> pl.Data
 
 def name_rntis(rntis: pl.Series) -> pl.Series:
     """The `ue` column for RNTIs from 0 to 65,535. Nulls stay null."""
-    return _HEX_RNTI.gather(rntis).alias("ue")
+    return HEX_RNTIS.gather(rntis).alias("ue")

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from cellsight.kernels import Rows
-from cellsight.radio.records import CHANNEL, DIRECTION, SCHEMA, name_rntis
+from cellsight.radio.records import CHANNEL, DIRECTION, HEX_RNTIS, SCHEMA
 
 UNKNOWN = -1
 """Null in an integer field. In a float field it is NaN."""
@@ -32,21 +32,27 @@ ROW = np.dtype(
 BLANK = np.full(1, UNKNOWN, ROW)
 BLANK["cr"] = BLANK["snr"] = np.nan
 
-_CHANNELS = CHANNEL.categories.cast(CHANNEL)
-_DIRECTIONS = DIRECTION.categories.cast(DIRECTION)
-_PLAIN = [name for name, kind in SCHEMA.items() if kind.is_numeric()]
+_ROWS_IN_CACHE = 2048
+"""Columns are taken from so many rows at a time, which then come from memory only once."""
+
+
+def _column(name: str) -> pl.Expr:
+    kind, field = SCHEMA[name], pl.col("rnti" if name == "ue" else name)
+    if isinstance(kind, pl.Enum):
+        return pl.lit(kind.categories.cast(kind)).gather(field)
+    if name == "ue":
+        return pl.lit(HEX_RNTIS).gather(pl.when(field >= 0).then(field))
+    return (pl.when(field >= 0).then(field) if kind.is_integer() else field).cast(kind)
+
+
+_COLUMNS = [_column(name).alias(name) for name in SCHEMA]
 
 
 def to_records(rows: Rows) -> pl.DataFrame:
     """The records table for `rows`, whose times are microseconds since 1970 in UTC."""
-    fields = {name: np.ascontiguousarray(rows[name]) for name in ROW.fields or ()}
-    raw = pl.DataFrame(fields, nan_to_null=True).with_columns(
-        pl.when(pl.col(name) >= 0).then(name) for name in ("rnti", *_PLAIN) if ROW[name].kind == "i"
-    )
-    return raw.with_columns(
-        pl.col("time").cast(SCHEMA["time"]),
-        pl.col("ue_id").cast(SCHEMA["ue_id"]),
-        ue=name_rntis(raw["rnti"]),
-        channel=_CHANNELS.gather(raw["channel"]),
-        direction=_DIRECTIONS.gather(raw["direction"]),
-    ).select(*SCHEMA)
+    fields = {name: np.empty(len(rows), ROW[name]) for name in ROW.names or ()}
+    for start in range(0, len(rows), _ROWS_IN_CACHE):
+        part = slice(start, start + _ROWS_IN_CACHE)
+        for name, column in fields.items():
+            column[part] = rows[name][part]
+    return pl.DataFrame(fields, nan_to_null=True).select(_COLUMNS)

@@ -7,10 +7,10 @@ last records of a batch wait for the next. A line that is out of order takes the
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from cellsight.errors import InputError
-from cellsight.kernels import Ints, kernel
+from cellsight.kernels import Ints, Rows, kernel, unchecked
+from cellsight.learning.cores import for_each
 from cellsight.radio.records import PAPER_FIELDS
 from cellsight.slices.windows import Matrix
 
@@ -25,11 +25,17 @@ FEATURES = RAW + ENGINEERED
 MAX_WINDOW_RECORDS = 1_000_000
 """No cell logs this many records in 5 ms: such a table's timestamps are too coarse to use."""
 
+_AS_NUMBERS = pl.col(*RAW).to_physical().cast(pl.Float32).fill_null(np.nan)
 _HALF_WINDOW_US, _HALF_WINDOW_ROWS = 2500, 2
 _RESTART_US = 1_000_000
 """A step back by more than this starts a new stretch of log, not a late line."""
 _SCALES = {"cr": 1e6, "snr": 1e4}
 """Sums are kept in whole numbers, which are exact, so they cannot depend on what came before."""
+_LARGEST = np.float32(1e12)
+"""Anything larger is damage, and counts as empty."""
+_SUMS = np.dtype([("values", "i8"), ("total", "i8"), ("squares", "i8")])
+_BLOCK = 512
+"""Windows are looked up this many at a time, and then divided in one vector loop."""
 
 
 class PaperWindows:
@@ -66,26 +72,32 @@ class PaperWindows:
     def _give(self, end: int) -> tuple[pl.DataFrame, Matrix]:
         assert self._held is not None, "there was no batch"
         held, clock, given = self._held, self._clock, slice(self._given, end)
+        starts, ends = np.empty((2, end - self._given), np.int64)
         if self._by_rows:
-            starts = np.arange(self._given, end) - _HALF_WINDOW_ROWS
-            starts, ends = starts.clip(0), (starts + 2 * _HALF_WINDOW_ROWS + 1).clip(0, len(clock))
+            # Rows are two apart, so that an odd reach takes as many on either side.
+            places, reach = np.arange(len(clock)) * 2, 2 * _HALF_WINDOW_ROWS + 1
         else:
-            starts = np.searchsorted(clock, clock[given] - _HALF_WINDOW_US, "right")
-            ends = np.searchsorted(clock, clock[given] + _HALF_WINDOW_US, "right")
+            places, reach = clock, _HALF_WINDOW_US
+        _find_windows(places, self._given, reach, starts, ends)
 
-        raw = held.select(pl.col(*RAW).to_physical().cast(pl.Float32)).to_numpy().T
-        columns = np.empty((len(FEATURES), len(starts)), np.float32)
-        columns[: len(RAW)] = raw[:, given]
-        gaps_ns = np.concatenate([[np.nan], np.diff(clock) * 1000.0, [np.nan]])
-        columns[len(RAW)], columns[len(RAW) + 1] = gaps_ns[:-1][given], gaps_ns[1:][given]
-        for index, field in enumerate(PAPER_FIELDS):
-            mean, deviation = columns[len(RAW) + 2 + 2 * index :][:2]
-            values = np.require(raw[index], requirements=["C", "W"])
-            _roll(values, _SCALES.get(field, 1.0), starts, ends, mean, deviation)
+        raw = held.select(_AS_NUMBERS)
+        columns = np.empty((len(FEATURES), len(clock)), np.float32)
+        since, until, *rolling = columns[len(RAW) :]
+        since[:1] = until[-1:] = np.nan
+        since[1:] = until[:-1] = np.diff(clock) * 1000
 
+        def fill(index: int) -> None:
+            columns[index] = raw.to_series(index).to_numpy()
+            if index < len(PAPER_FIELDS):
+                sums, block = np.empty(len(clock) + 1, _SUMS), np.empty((3, _BLOCK), np.int64)
+                means, deviations = rolling[2 * index][given], rolling[2 * index + 1][given]
+                scale = _SCALES.get(RAW[index], 1.0)
+                _roll(columns[index], scale, starts, ends, sums, block, means, deviations)
+
+        for_each(fill, range(len(RAW)), len(clock))
         keep = max(min(int(starts[-1]), end - _HALF_WINDOW_ROWS), 0) if len(starts) else 0
         self._held, self._clock, self._given = held[keep:], clock[keep:], end - keep
-        return held[given], columns.T
+        return held[given], columns[:, given].T
 
 
 @kernel
@@ -99,30 +111,62 @@ def _never_back(times: Ints, state: Ints) -> None:
 
 
 @kernel
+def _find_windows(places: Ints, first: int, reach: int, starts: Ints, ends: Ints) -> None:
+    """For each place from `first` on, those from after it less `reach`, up to it plus `reach`."""
+    start = end = 0
+    for i in range(len(starts)):
+        here = places[first + i]
+        while places[np.uint64(start)] <= here - reach:
+            start += 1
+        while end < len(places) and places[np.uint64(end)] <= here + reach:
+            end += 1
+        starts[i], ends[i] = start, end
+
+
+@kernel
 def _roll(
-    values: NDArray[np.float32],
+    values: Matrix,
     scale: float,
     starts: Ints,
     ends: Ints,
-    means: NDArray[np.float32],
-    deviations: NDArray[np.float32],
+    sums: Rows,
+    block: Ints,
+    means: Matrix,
+    deviations: Matrix,
 ) -> None:
-    start = end = count = total = squares = 0
-    mean = deviation = np.nan
+    """A window is the difference of two running sums, which holds even where they overflow."""
+    _add_up(values, scale, sums)
+    for at in range(0, len(starts), _BLOCK):
+        part = slice(at, at + _BLOCK)
+        _subtract(sums, starts[part], ends[part], block)
+        _divide(block, np.float32(scale), means[part], deviations[part])
+
+
+@unchecked
+def _add_up(values: Matrix, scale: float, sums: Rows) -> None:
+    count = total = squares = sums[0].values = sums[0].total = sums[0].squares = 0
+    for i in range(len(values)):
+        is_known = abs(values[i]) < _LARGEST
+        whole = int(np.rint(values[i] * scale if is_known else 0))
+        count, total, squares = count + is_known, total + whole, squares + whole * whole
+        after = sums[i + 1]
+        after.values, after.total, after.squares = count, total, squares
+
+
+@unchecked
+def _subtract(sums: Rows, starts: Ints, ends: Ints, block: Ints) -> None:
     for i in range(len(starts)):
-        has_changed = False
-        while start < starts[i] or end < ends[i]:
-            sign = 1 if end < ends[i] else -1
-            value = values[end if sign == 1 else start]
-            end += sign == 1
-            start += sign == -1
-            if np.isfinite(value):
-                whole = int(np.rint(value * scale))
-                count, total = count + sign, total + sign * whole
-                squares += sign * whole * whole
-                has_changed = True
-        if has_changed:
-            mean = total / count / scale if count else np.nan
-            spread = max(float(count) * squares - float(total) * total, 0.0)
-            deviation = np.sqrt(spread / (count * (count - 1))) / scale if count > 1 else np.nan
-        means[i], deviations[i] = mean, deviation
+        before, after = sums[np.uint64(starts[i])], sums[np.uint64(ends[i])]
+        block[0, i] = after.values - before.values
+        block[1, i] = after.total - before.total
+        block[2, i] = after.squares - before.squares
+
+
+@unchecked
+def _divide(block: Ints, scale: np.float32, means: Matrix, deviations: Matrix) -> None:
+    """Too few values give 0 / 0, which is NaN."""
+    for i in range(len(means)):
+        count, total = float(block[0, i]), float(block[1, i])
+        spread = np.float32(max(count * block[2, i] - total * total, 0.0) if count > 1 else 0.0)
+        means[i] = np.float32(total) / (np.float32(count) * scale)
+        deviations[i] = np.sqrt(spread / np.float32(count * count - count)) / scale

@@ -2,10 +2,26 @@
 
 import polars as pl
 
+from cellsight.radio.records import SCHEMA
 from cellsight.slices.verdicts import CLASSES
 
-_UE = ("source", "ue", "cell", "ue_id")
+_UE = {"source": pl.String(), **{name: SCHEMA[name] for name in ("ue", "cell", "ue_id")}}
 _SUMS = ("records", "uplink", *CLASSES, "confidence", "unfamiliar")
+_BY_SLICE = (
+    pl.len().alias("records"),
+    (pl.col("direction") != "DL").fill_null(True).sum().alias("uplink"),
+    pl.col("confidence").cast(pl.Float64).sum(),
+    pl.col("unfamiliar").sum(),
+    pl.col("time").min().alias("first_seen"),
+    pl.col("time").max().alias("last_seen"),
+)
+_TOTALS = (
+    pl.col("records", "uplink").cast(pl.Float64),
+    *(((pl.col("slice") == n) * pl.col("records")).cast(pl.Float64).alias(n) for n in CLASSES),
+    pl.col("confidence") * (pl.col("slice") != "idle"),
+    pl.col("unfamiliar").cast(pl.Float64),
+    pl.col("first_seen", "last_seen"),
+)
 
 
 class Summary:
@@ -14,18 +30,20 @@ class Summary:
 
     def add(self, verdicts: pl.DataFrame) -> pl.DataFrame:
         """Count a batch of verdicts, and hand it on."""
-        is_active = pl.col("slice") != "idle"
-        keys = [pl.col(name) if name in verdicts else pl.lit(None, pl.String) for name in _UE]
-        batch = verdicts.group_by(key.alias(name) for key, name in zip(keys, _UE, strict=True)).agg(
-            pl.len().alias("records"),
-            (pl.col("direction") != "DL").fill_null(True).sum().alias("uplink"),
-            *((pl.col("slice") == name).sum().alias(name) for name in CLASSES),
-            (pl.col("confidence").cast(pl.Float64) * is_active).sum(),
-            pl.col("unfamiliar").sum(),
-            first_seen=pl.col("time").min(),
-            last_seen=pl.col("time").max(),
+        named = [name for name in _UE if name in verdicts and verdicts[name].count()]
+        batch = (
+            verdicts.lazy()
+            .group_by(*named, "slice")
+            .agg(_BY_SLICE)
+            .select(
+                *(
+                    pl.col(name) if name in named else pl.lit(None, kind).alias(name)
+                    for name, kind in _UE.items()
+                ),
+                *_TOTALS,
+            )
+            .collect(engine="in-memory")
         )
-        batch = batch.with_columns(pl.col(*_SUMS).cast(pl.Float64))
         self._totals = [_add_up(pl.concat([*self._totals, batch]))]
         return verdicts
 
@@ -67,6 +85,6 @@ def summarise(verdicts: pl.DataFrame) -> pl.DataFrame:
 
 
 def _add_up(totals: pl.DataFrame) -> pl.DataFrame:
-    return totals.group_by(_UE).agg(
+    return totals.group_by(*_UE).agg(
         pl.col(*_SUMS).sum(), pl.col("first_seen").min(), pl.col("last_seen").max()
     )

@@ -14,12 +14,16 @@ _WAYS = 16
 PLACE = [("key", "i8"), ("seen", "i8")]
 """The fields with which a table's rows must start."""
 
+_KEY = (
+    pl.when(pl.col("ue_id").is_null())
+    .then(pl.col("ue").hash() ^ pl.col("cell").hash(1))
+    .otherwise(pl.col("ue_id").hash(2))
+)
+
 
 def ue_keys(records: pl.DataFrame) -> Ints:
     """One positive number for each UE. Records that name none count as one UE."""
-    rnti = pl.col("ue").hash() ^ pl.col("cell").hash(1)
-    key = pl.when(pl.col("ue_id").is_null()).then(rnti).otherwise(pl.col("ue_id").hash(2))
-    hashes = records.select(key).to_series().to_numpy()
+    hashes = records.select(_KEY).to_series().to_numpy()
     return np.asarray(hashes >> 1 | 1).view(np.int64)
 
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, Unpack
 
@@ -10,6 +9,7 @@ import polars as pl
 
 from cellsight.errors import InputError
 from cellsight.files import Input, find_sources
+from cellsight.files.ahead import read_ahead
 from cellsight.files.sources import BLOCK_BYTES
 from cellsight.learning import Model
 from cellsight.learning.shelf import ModelChoice, check_method
@@ -189,18 +189,9 @@ def _each_source(
     block_bytes = max(BLOCK_BYTES // len(sources), _MIN_BLOCK_BYTES)
     readers = [read_records(s, reading.get("format"), options, block_bytes) for s in sources]
     if len(sources) == 1:
-        return stage(_read_ahead(readers[0]) if sources[0].is_file else readers[0])
+        return stage(read_ahead(readers[0]) if sources[0].is_file else readers[0])
     pairs = zip(readers, sources, strict=True)
     return merge_by_time([_named(stage(reader), source.name) for reader, source in pairs])
-
-
-def _read_ahead(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """Read the next batch on a second core. Not for a pipe, whose wait Ctrl-C could not end."""
-    with ThreadPoolExecutor(1) as thread:
-        upcoming = thread.submit(next, batches, None)
-        while (batch := upcoming.result()) is not None:
-            upcoming = thread.submit(next, batches, None)
-            yield batch
 
 
 def _named(frames: Iterator[pl.DataFrame], name: str) -> Iterator[pl.DataFrame]:

@@ -92,6 +92,20 @@ _UE = np.dtype(
     ]
 )
 
+_COLUMNS = (
+    pl.col("time").to_physical().fill_null(0),
+    pl.col("frame", "slot").fill_null(UNKNOWN),
+    pl.col("channel", "direction").to_physical().fill_null(DL),
+    pl.when(pl.any_horizontal(pl.col("ue").eq_missing(rnti) for rnti in _BROADCAST_RNTIS))
+    .then(0)
+    .when(pl.col("channel").to_physical() <= PUSCH)
+    .then("tb_len")
+    .otherwise("payload_len")
+    .fill_null(0)
+    .alias("size"),
+    pl.col("sdus").fill_null(1),
+)
+
 
 class Snapshots(NamedTuple):
     """Rows of features, and for each record the row that describes it, or `IDLE`."""
@@ -114,16 +128,7 @@ class Windows:
         )
 
     def feed(self, records: pl.DataFrame) -> Snapshots:
-        is_block = pl.col("channel").to_physical() <= PUSCH
-        is_broadcast = pl.any_horizontal(pl.col("ue").eq_missing(r) for r in _BROADCAST_RNTIS)
-        size = pl.when(is_broadcast).then(0).when(is_block).then("tb_len").otherwise("payload_len")
-        columns = records.select(
-            pl.col("time").to_physical().fill_null(0),
-            pl.col("frame", "slot").fill_null(UNKNOWN),
-            pl.col("channel", "direction").to_physical().fill_null(DL),
-            size.fill_null(0).alias("size"),
-            pl.col("sdus").fill_null(1),
-        )
+        columns = records.select(_COLUMNS)
         features = np.empty((len(records), len(FEATURES)), np.float32)
         row_of_record = np.empty(len(records), np.int64)
         # One type of array, whatever Polars has to copy, so that the kernel is compiled once.
