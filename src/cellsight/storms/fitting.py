@@ -27,6 +27,8 @@ _FIRST_ROWS = 12
 """Of an offender's rows, all of these are learnt from, and then one in seven."""
 _STORM_WEIGHT = 0.02
 """Offenders are far rarer in a network than in the lessons."""
+_SURE_TURNS, _SURE_WEIGHT = 3, 0.05
+"""A loop that has gone on for this many turns past its first fair alarm must not be missed."""
 _SWING_ROWS, _SWING_WEIGHT = 6, 0.3
 """An even swing within an offender's first rows is its earliest sign, and counts for more."""
 
@@ -72,17 +74,14 @@ def to_lessons(examples: pl.DataFrame) -> pl.DataFrame:
     kind = pl.col("procedure").cast(pl.Int64)
     turns = 3 + pl.col("repeat_gap").clip(upper_bound=14) / 3.5
     is_everyday = kind.is_in([SERVICE_REQUEST, MODIFY])
+    spare_turns = pl.col("repeats_600s") - pl.when(is_everyday).then(3 * turns).otherwise(turns)
     swings = (
         kind.is_in([ESTABLISH, RELEASE])
         & (pl.col("failures") == 0)
         & pl.col("swing_gap").is_between(0.2, 3.7)
         & (pl.col("swing_rhythm") >= 11)
     )
-    is_fair = (
-        (pl.col("repeats_600s") >= pl.when(is_everyday).then(3 * turns).otherwise(turns))
-        | swings
-        | (pl.col("kind_haste") > 60)
-    )
+    is_fair = (spare_turns >= 0) | swings | (pl.col("kind_haste") > 60)
     nth = _is_storm.cum_sum().over("key")
     sampled = (nth <= _FIRST_ROWS) | (nth % 7 == 0)
     innocent = (pl.col("label") == "normal") & ~_is_storm.any().over("key")
@@ -91,6 +90,8 @@ def to_lessons(examples: pl.DataFrame) -> pl.DataFrame:
         .then(1.0)
         .when(swings, nth <= _SWING_ROWS)
         .then(_SWING_WEIGHT)
+        .when(spare_turns >= _SURE_TURNS)
+        .then(_SURE_WEIGHT)
         .otherwise(_STORM_WEIGHT)
     )
 

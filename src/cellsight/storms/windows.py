@@ -135,8 +135,10 @@ def _slide(
             and recalled[row].since_repeat_ms <= 10_000
             and not ((past[0] ^ past[2]) | (past[1] ^ past[3])) & WHAT
         )
+        # Getting through at last ends a subscriber's retries, and is no reason to accuse it.
+        gets_through = repeated > 1 and repeats[1] & ~repeats[0] & FAILED != 0
         # A handover is the network's decision, never the subscriber's.
-        if repeating and (entries[row] & KIND) >> KIND_SHIFT != HANDOVER:
+        if repeating and not gets_through and (entries[row] & KIND) >> KIND_SHIFT != HANDOVER:
             suspects[count] = row
             describe(past[:known], repeats[:repeated], scratch[2], features[count])
             count += 1

@@ -98,7 +98,7 @@ def minute_features(records: pl.DataFrame, wanted: Collection[str] = FEATURES) -
                 np.bincount(row, np.bincount(used, surprise)[address]) / count
             )
     # NumPy sums nothing to integers.
-    features = {
+    features: dict[str, NDArray[np.generic]] = {
         name: columns[name].astype(np.int64 if name.endswith("count") else np.float64, copy=False)
         for name in FEATURES
         if name in columns
