@@ -157,12 +157,14 @@ def test_nothing_that_watch_stores_or_sends_names_anybody(
         watch(CAPTURE, data=data, exit_at_end=True)
 
 
-def test_a_spoiled_row_leaves_no_imsi_in_the_dead_letters(key, tmp_path, home):
+def test_a_spoiled_row_leaves_no_imsi_in_the_dead_letters_or_the_error(key, tmp_path, home):
     (table := home / "xdr.csv").write_text(f"imsi,time\n{IMSI},1630685516\n{IMSI}x,1630685517\n")
     store = Store(tmp_path, create=True)
     with running(watch, table, data=tmp_path, pseudonym_key_file=key) as until:
         until(lambda: store.database.query("SELECT 1 FROM dead_letters"))
-    assert not leaked({IMSI}, tmp_path)
+    with pytest.raises(InputError, match="row 3") as error:
+        storms.records(table, pseudonyms=key)
+    assert not leaked({IMSI}, tmp_path, str(error.value))
 
 
 def test_a_worker_hides_what_a_collector_without_the_key_sent(

@@ -136,7 +136,8 @@ class Pseudonyms:
         ).to_series()
         if ids.null_count() == rows["id"].null_count():
             return ids
-        return ids.fill_null(self.names(rows["id"].set(ids.is_not_null(), None)))
+        # Each comes once, and would only push subscribers out of the cache.
+        return ids.fill_null(_mapped(rows["id"].set(ids.is_not_null(), None), self._name))
 
 
 def without_numbers(message: str) -> str:

@@ -116,6 +116,7 @@ class _Reading:
     def __init__(self, table: Table, grid: Grid, found: dict[Column, int], ragged: bool) -> None:
         self.source, self.grid, self.positions, self.ragged = table.source, grid, found, ragged
         options = table.options
+        self.hides_cells = bool(options.pseudonyms)
         self.contexts = {
             column: Context(options.timezone, options.dates, grid.decimal_comma) for column in found
         }
@@ -184,9 +185,8 @@ class _Reading:
             try:
                 values[column.name] = column.kind(raw, self.contexts[column])
             except BadCellError as bad:
-                message = (
-                    f"row {cells[_ROW][bad.index]}, {where}: {_shown(raw[bad.index])} {bad.cause}"
-                )
+                cell = "its cell" if self.hides_cells else _shown(raw[bad.index])
+                message = f"row {cells[_ROW][bad.index]}, {where}: {cell} {bad.cause}"
                 if (
                     batch.may_be_cut
                     and position == len(self.grid.headers) - 1
