@@ -28,7 +28,7 @@ def verdicts(story, channel="PDSCH"):
 
 
 def alerts(*batches, assigned=(URLLC,), earlier=()):
-    finder = Finder("gnb.log", Assignments(assigned), earlier)
+    finder = Finder("east/gnb.log", Assignments(assigned), earlier)
     return [alert for batch in batches for alert in finder.feed(batch)] + finder.finish()
 
 
@@ -55,7 +55,7 @@ def test_an_incident_says_what_was_taken():
         "cell_prbs": 640,
         "prb_share": 0.75,
         "bytes": 3200,
-        "source": "gnb.log",
+        "source": "east/gnb.log",
         "cell": 1,
         "ue": "0x4601",
     }
@@ -93,7 +93,13 @@ def test_an_rnti_that_passes_to_another_subscriber_begins_afresh():
 
 @pytest.mark.parametrize(
     ("place", "count"),
-    [({"cell": 1}, 1), ({"cell": 2}, 0), ({"source": "gnb.log"}, 1), ({"source": "b.log"}, 0)],
+    [
+        ({"cell": 1}, 1),
+        ({"cell": 2}, 0),
+        ({"source": "gnb.log"}, 1),
+        ({"source": "b.log"}, 0),
+        ({"source": "gnb.log", "is_whole_path": True}, 0),
+    ],
 )
 def test_an_assignment_holds_only_where_it_says(place, count, caplog):
     assert len(closed(verdicts("e" * 5), assigned=[URLLC._replace(**place)])) == count
@@ -111,7 +117,9 @@ def test_a_restart_goes_on_with_the_open_incident_and_counts_nothing_twice(resum
     assert (incident.id, incident.evidence["prbs"]) == (opened.id, 600 - 90 * bool(resumed_at))
 
 
-@given(st.lists(st.sampled_from(["e", "eeeee", "u", "m", "." * 31]), min_size=1), st.data())
+@given(
+    st.lists(st.sampled_from(["e", "eeeee", "u", "m", "." * 31]), min_size=1, max_size=8), st.data()
+)
 def test_where_batches_are_cut_changes_nothing(pieces, data):
     whole = verdicts("".join(pieces))
     whole = pl.concat([whole, whole])

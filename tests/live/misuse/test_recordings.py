@@ -7,7 +7,7 @@ from xopen import xopen
 
 from cellsight import InputError, demo, find_misuse
 from cellsight.files import Source
-from cellsight.live import watch
+from cellsight.live import collect, watch
 from cellsight.live.misuse.ties import read_connections, read_stays
 from cellsight.live.misuse.watching import AssignedFile
 from cellsight.pseudonyms import Pseudonyms
@@ -41,6 +41,15 @@ def test_the_command_line_python_and_watch_find_the_same(tmp_path, cellsight):
         watch(demo.LOG, data=data, assigned=assigned, alerts=alerts, exit_at_end=True)
         assert incidents_in(data).equals(found)
         assert_each_told_once(alerts, found)
+
+
+def test_a_cluster_finds_it_too(tmp_path, cluster):
+    assigned, alerts = table(tmp_path, VIDEO_ON_URLLC), tmp_path / "alerts.jsonl"
+    collect(demo.LOG, to=cluster, exit_at_end=True)
+    watch(cluster, data=tmp_path / "data", assigned=assigned, alerts=alerts, exit_at_end=True)
+    found = find_misuse(demo.LOG, assigned=assigned)
+    assert incidents_in(tmp_path / "data").drop("evidence").equals(found.drop("evidence"))
+    assert_each_told_once(alerts, found)
 
 
 def test_the_ue_that_turns_to_embb_is_found(shared, tmp_path):

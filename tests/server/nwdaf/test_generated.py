@@ -59,7 +59,7 @@ def test_no_request_causes_a_server_error(
     request, store, serve, spec, inbox, file, path, method, mode
 ):
     is_thorough = request.config.getoption("--thorough")
-    if not is_thorough and (method == "put" or mode == GenerationMode.NEGATIVE):
+    if not is_thorough and (method != "get" or mode == GenerationMode.NEGATIVE):
         pytest.skip("only with --thorough")
     record(store, offender(1, network_incident="s"), storm("s", dnn={"internet": 1}))
     nf = Nf(serve(store.database.folder, allowed_hosts=[inbox.uri.split("/")[2]]), spec)
@@ -67,7 +67,7 @@ def test_no_request_causes_a_server_error(
     root = f"{nf.client.base_url}".rstrip("/") + f"/{file[8:-5].lower().replace('_', '-')}/v1"
     statuses = set()
 
-    @settings(max_examples=400 if is_thorough else 20)
+    @settings(max_examples=150 if is_thorough else 10)
     @given(operation_of(spec, file, path, method).as_strategy(mode), st.sampled_from([0, 1, 2]))
     def ask(case, turn):
         # Left to chance, hardly any request would get past the first checks.

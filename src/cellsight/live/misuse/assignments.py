@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from itertools import combinations
+from itertools import combinations, starmap
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -46,12 +46,14 @@ class Assignment(NamedTuple):
     cell: int | None = None
     start: int = -ALWAYS
     end: int = ALWAYS
+    is_whole_path: bool = False
 
     def holds_in(self, source: str) -> bool:
-        """`self.source` may be the end of a path, such as a bare file name."""
-        path, ending = PurePath(source.replace(":", "/")).parts, self.source or source
-        wanted = PurePath(ending.replace(":", "/")).parts
-        return path[len(path) - len(wanted) :] == wanted
+        """A table may give only the end of a path, such as a bare file name."""
+        path, wanted = (
+            PurePath(name.replace(":", "/")).parts for name in (source, self.source or source)
+        )
+        return wanted == (path if self.is_whole_path else path[len(path) - len(wanted) :])
 
     def contradicts(self, other: "Assignment") -> bool:
         return (
@@ -85,7 +87,7 @@ def read_assignments(source: Source, options: TableOptions) -> Assignments:
         )
         if options.pseudonyms:
             timed = timed.with_columns(options.pseudonyms.names(timed["imsi"]))
-        rows += map(Assignment._make, timed.iter_rows())
+        rows += starmap(Assignment, timed.iter_rows())
         if len(rows) > MAX_ROWS:
             raise InputError(source.name, f"has more than {MAX_ROWS:,} rows")
     if not rows:

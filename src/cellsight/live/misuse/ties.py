@@ -187,8 +187,9 @@ def read_connections(
 def _assign(source: str, stay: Stay, connection: Connection) -> list[Assignment]:
     """A radio record does not show its session, so the heaviest slice so far holds for all."""
     rows: list[Assignment] = []
+    place = source, None, stay.start, stay.end
     for time, slice in connection.slices:
-        row = Assignment(stay.rnti, slice, connection.imsi, source, None, stay.start, stay.end)
+        row = Assignment(stay.rnti, slice, connection.imsi, *place, is_whole_path=True)
         if not rows:
             rows.append(row)
         elif _LIGHT_TO_HEAVY.index(slice) > _LIGHT_TO_HEAVY.index(rows[-1].slice):

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Any
+from uuid import UUID
 
 import polars as pl
 
@@ -127,9 +128,9 @@ def _meets(it: StormRequirement) -> pl.Expr:
     )
 
 
-def _is_aimed_at(instances: list[str] | None, sets: list[str] | None) -> pl.Expr:
+def _is_aimed_at(instances: list[UUID] | None, sets: list[str] | None) -> pl.Expr:
     """Nothing shows which functions form a set."""
-    wanted = [it.lower() for it in instances or ()] if instances or sets else None
+    wanted = list(map(str, instances or ())) if instances or sets else None
     return _has_any(pl.col("instances"), wanted)
 
 

@@ -22,7 +22,7 @@ from cellsight.storms.judging.signals import CORE_FAULT, ROTATING_IDENTITIES, WI
 from cellsight.storms.judging.storms import COORDINATED_STORM
 
 MAX_INCIDENTS = 1 << 20
-"""Of each table, the newest. They take about 150 MB."""
+"""Of each table, the newest. They take about 100 MB."""
 
 BY_UE, BY_NF = "SIGNALLING_STORM_CAUSED_BY_UE", "SIGNALLING_STORM_CAUSED_BY_NF"
 _CAUSES = dict.fromkeys([COORDINATED_STORM, ROTATING_IDENTITIES, WIDE_BOTNET], BY_UE)

@@ -4,6 +4,7 @@ Its enumerations take any string, so that a later release's values are no error.
 """
 
 from typing import Annotated, Any, TypeVar
+from uuid import UUID
 
 from pydantic import AliasChoices, AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
@@ -30,7 +31,7 @@ class Snssai(Part):
 
 
 class Ues(Part):
-    supis: Some[Annotated[str, Field(min_length=1)]] = None
+    supis: Some[Annotated[str, Field(pattern=r"^[^\n\r\u2028\u2029]+$")]] = None
     gpsis: Some[str] = Field(None, exclude=True)
     int_group_ids: Some[str] = Field(None, exclude=True)
     exter_group_ids: Some[str] = Field(None, exclude=True)
@@ -50,7 +51,7 @@ class TargetUe(Ues):
 
 
 class StormRequirement(Ues):
-    tgt_nf_instance_ids: Some[str] = None
+    tgt_nf_instance_ids: Some[UUID] = None
     tgt_nf_set_ids: Some[str] = None
     tgt_cause_ids: Some[str] = None
     thr_period: int | None = None
@@ -89,7 +90,7 @@ class Filter(Part):
     expt_ana_type: str | None = None
     excep_ids: Some[str] = None
     excep_requs: Some[Threshold] = None
-    nf_instance_ids: Some[str] = None
+    nf_instance_ids: Some[UUID] = None
     nf_set_ids: Some[str] = None
     nf_types: Some[str] = None
     sig_storm_reqs: Some[StormRequirement] = None

@@ -133,6 +133,8 @@ def _keep_served(order: Order, names: Bans) -> list[dict[str, str]]:
             code = "OTHER" if why_unserved(question) else "UNAVAILABLE_DATA"
             failures.append({"event": question.event, "failureCode": code})
             continue
+        if question.excep_requs:
+            question.expt_ana_type = None  # The reply may not hold both.
         method, period = method_of(order, question)
         if method == "PERIODIC" and (period or 0) < 1:
             cause = "MANDATORY_IE_MISSING" if period is None else "MANDATORY_IE_INCORRECT"
