@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -73,3 +74,26 @@ def cluster(servers, monkeypatch):
     monkeypatch.setenv("CELLSIGHT_CLUSTER__REDIS", servers.redis_url)
     monkeypatch.setenv("CELLSIGHT_CLUSTER__KAFKA_OPTIONS__HEARTBEAT_INTERVAL_MS", "200")
     return f"{servers.kafka_url}/test-{uuid4().hex}"
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    from playwright.sync_api import sync_playwright
+
+    program = shutil.which("chromium") or missing("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def page(chromium):
+    """A tab that may reach only this machine. A script error or a try at more fails the test."""
+    tab, faults = chromium.new_page(), []
+    tab.set_default_timeout(60_000)
+    tab.on("pageerror", faults.append)
+    tab.on("console", lambda it: "Content Security Policy" in it.text and faults.append(it.text))
+    elsewhere = re.compile(r"^(?!http://127\.0\.0\.1:|file:)")
+    tab.route(elsewhere, lambda route: (faults.append(route.request.url), route.abort()))
+    yield tab
+    tab.close()
+    assert not faults
