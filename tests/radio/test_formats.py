@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from cellsight import InputError, slices
 from cellsight.radio import amarisoft, log_get, logs, srsran
 from cellsight.radio.merging import merge_by_time
+from tests.radio.tabular.test_tabular import KPI, NR_SCOPE, PER_RECORD, ROMES
 from tests.radio.test_amarisoft import ENTRIES, NATIVE, SCRIPTED, reply
 from tests.radio.test_mac_pcap import DOWNLINK, UPLINK, capture, framed
 from tests.radio.test_srsran import PUSCH, gnb
@@ -29,6 +30,10 @@ SAMPLES = {
     "amarisoft": (NATIVE + SCRIPTED).encode(),
     "log-get": LOG_GET.encode(),
     "mac-pcap": capture(149, [framed(1, DOWNLINK), framed(0, UPLINK)]),
+    "records": PER_RECORD.encode(),
+    "nr-scope": NR_SCOPE.encode(),
+    "romes": ROMES.encode(),
+    "kpi": KPI.encode(),
 }
 
 
@@ -70,6 +75,23 @@ def test_a_log_saved_elsewhere_reads_the_same(read_trace, caplog, log, line_end)
     assert not caplog.messages
 
 
+def test_a_log_pasted_from_a_web_page_reads_the_same(read_trace):
+    pasted = SRSRAN.replace(": ", ":\u00a0").replace("  ", " \u00a0")
+    assert read_trace(pasted).equals(read_trace(SRSRAN))
+
+
+@pytest.mark.parametrize("number", [float, str])
+def test_log_get_numbers_may_be_rewritten(read_trace, number):
+    rewritten = json.loads(json.dumps(reply(ENTRIES)), parse_int=number)
+    assert read_trace(json.dumps(rewritten) * 2).equals(read_trace(LOG_GET))
+
+
+@given(st.integers(1, 900))
+def test_a_capture_reads_the_same_in_blocks_of_any_size(read_trace, block_bytes):
+    content = SAMPLES["mac-pcap"]
+    assert read_trace(content, block_bytes=block_bytes).equals(read_trace(content))
+
+
 def test_a_cut_line_is_counted_and_gives_no_wrong_size(read_trace, caplog):
     cut = SRSRAN + SRSRAN[: SRSRAN.index("tbs=301") + len("tbs=30")]
     assert read_trace(cut)["tb_len"].drop_nulls().to_list() == [301, 301]
@@ -92,6 +114,7 @@ def test_a_timezone_moves_the_logs_clock(read_trace):
         (gnb("GNB", "Built in Release mode"), None, "phy_level and mac_level at info"),
         ("just some words\n", None, "is not a radio log, capture or table"),
         (SRSRAN, "amarisoft", "holds no PDSCH"),
+        (LOG_GET[:300], None, "only replies or entries that were cut or damaged"),
         (SRSRAN, "oai", "must be one of srsran"),
     ],
 )

@@ -12,7 +12,7 @@ from cellsight.errors import InputError
 from cellsight.files import Source, report_losses
 from cellsight.files.sources import BLOCK_BYTES
 from cellsight.radio import amarisoft, log_get, mac_pcap, srsran, tabular
-from cellsight.radio.logs import LogReader
+from cellsight.radio.logs import LogReader, plain
 from cellsight.tables import TableOptions
 
 _TIME = rb"(?m)^(?:\xef\xbb\xbf)?\d[\d:.T -]+ "
@@ -39,7 +39,7 @@ def recognise(source: Source) -> str | None:
     """The format of a log or capture. Tables are told apart as they are read."""
     if is_capture(source.head):
         return "mac-pcap"
-    head = source.head.replace(b"\r", b"\n")
+    head = plain(source.head)
     return next((name for name, sign in _SIGNS.items() if sign.search(head)), None)
 
 
@@ -65,6 +65,8 @@ def read_records(
             yield frame
     if is_empty:
         advice = f": {_ADVICE[format]}" if format in _ADVICE else ""
+        if format != "mac-pcap" and (lost := +source.losses):
+            advice = f", only {', '.join(lost)}"
         raise InputError(source.name, f"holds no PDSCH, PUSCH, PDCCH, PUCCH or MAC record{advice}")
     report_losses(source.name, source.losses)
 

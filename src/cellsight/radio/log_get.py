@@ -35,11 +35,13 @@ def _line(entry: Any) -> str:
     if entry.get("layer") not in ("PHY", "MAC"):
         return ""
     ue, cell, rnti = (
-        "-" if entry.get(key) is None else f"{entry[key]:x}" for key in ("ue_id", "cell", "rnti")
+        "-" if entry.get(key) is None else f"{int(entry[key]):x}"
+        for key in ("ue_id", "cell", "rnti")
     )
-    line = f"{entry['timestamp'] / 1000:.6f} [{entry['layer']}] {entry.get('dir', '-')} {ue} {cell}"
+    seconds = float(entry["timestamp"]) / 1000
+    line = f"{seconds:.6f} [{entry['layer']}] {entry.get('dir', '-')} {ue} {cell}"
     if entry["layer"] == "PHY":
-        slot = f"{entry['frame']}.{entry['slot']}" if "frame" in entry else ""
+        slot = f"{int(entry['frame'])}.{int(entry['slot'])}" if "frame" in entry else ""
         line += f" {rnti} {slot} {entry.get('channel')}:"
     data = entry["data"]
     text = data if isinstance(data, str) else "\n ".join(data)

@@ -20,9 +20,17 @@ MAX_ENTRY_BYTES = 1 << 22
 """The longest real entries, dumps of UE capabilities, stay under a megabyte."""
 
 _DAMAGED = "lines that were cut short or damaged"
+_NO_BREAK_SPACE = "\u00a0".encode()
+"""What a web page or a ticket makes of the spaces in a pasted log."""
 _LAST_ENTRY = re.compile(rb"(?s:.*)\n(?=\d)")
 _CUT_IN_A_NUMBER = re.compile(rb"(?:tbs|tb_len|rnti)=\w*\Z")
 """A whole line never ends on one of these."""
+
+
+def plain(text: bytes) -> bytes:
+    """With one kind of line end and of space. The empty line that CRLF leaves does no harm."""
+    text = text.replace(b"\r", b"\n")
+    return text if text.isascii() else text.replace(_NO_BREAK_SPACE, b" ")
 
 
 class LogReader:
@@ -35,7 +43,7 @@ class LogReader:
 
     def feed(self, block: bytes, *, is_whole: bool = False) -> pl.DataFrame:
         """The records that are now whole. The last entry waits for more, unless `is_whole`."""
-        text = self._held + block.replace(b"\r", b"\n")  # an empty line does no harm
+        text = plain(self._held + block)
         last_entry = _LAST_ENTRY.match(text)
         cut = last_entry.end() if last_entry else 0
         if is_whole and text.endswith(b"\n"):
