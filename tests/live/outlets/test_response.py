@@ -12,7 +12,7 @@ from cellsight.settings import load_settings
 from cellsight.store import Store
 from cellsight.store.bans import Bans
 from cellsight.store.decisions import Decision
-from tests.live.running import incidents_in, running
+from tests.live.running import append, as_csv, incidents_in, loop, running
 
 
 def bans_in(data, **response):
@@ -88,6 +88,32 @@ def test_a_command_that_hangs_is_killed(impatient, storm, data):
     with running(watch, storm, data=data, response=response) as until:
         until(lambda: "it was killed after 0.1 s" in bans_in(data).audit(None, 100)["reason"])
     assert "ban ran" not in actions(data)
+
+
+def test_an_offender_that_goes_on_after_its_ban_is_banned_again(storm, offenders, data):
+    with running(watch, storm, data=data, response={"enabled": True, "ban_s": 0.2}) as until:
+        until(lambda: actions(data, offenders[0]) and not bans_in(data).listed())
+        before = actions(data, offenders[0])
+        append(storm, as_csv(loop(offenders[0], time.time(), 12, period_s=1)))
+        until(lambda: actions(data, offenders[0]) != before)
+    assert set(actions(data, offenders[0])) == {"banned"}
+
+
+@pytest.mark.parametrize(
+    ("columns", "behaviour"),
+    [
+        ("subscriber,time\ntmsi-0040c0000210,{}", "session loop"),
+        ("imsi,time,procedure,outcome\n001010000000001,{},registration,reject", "rejected retries"),
+    ],
+)
+def test_a_handle_and_a_possible_victim_are_reported_and_not_banned(
+    columns, behaviour, data, tmp_path
+):
+    header, row = columns.split("\n")
+    rows = [row.format(time.time() - 60 + 2 * n) for n in range(30)]
+    (table := tmp_path / "xdr.csv").write_text("\n".join([header, *rows, ""]))
+    watch(table, data=data, response={"enabled": True}, exit_at_end=True)
+    assert (incidents_in(data)["behaviour"].to_list(), actions(data)) == ([behaviour], [])
 
 
 def test_an_old_recording_bans_nobody(data):
