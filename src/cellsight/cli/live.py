@@ -165,6 +165,9 @@ def settle(config: Path | None, **given: Any) -> Settings:
 
 def stop_on_signals() -> Event:
     """The first SIGTERM or Ctrl-C drains. A second one ends the process at once."""
+    # Its import takes SIGINT over, to abort the query that is running. Ours must come after.
+    import polars  # noqa: F401
+
     stop = Event()
 
     def drain(number: int, _: object) -> None:
