@@ -37,7 +37,7 @@ class Database:
                 if not any(folder.iterdir()):
                     folder.chmod(0o700)
                 open_private(folder / FILE_NAME, "ab").close()
-        if self._version() == (0, 0):
+        if not self.query("SELECT 1 FROM sqlite_schema LIMIT 1"):
             self._lay_out()
         application, version = self._version()
         if application != _APPLICATION_ID:
