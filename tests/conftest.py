@@ -1,5 +1,4 @@
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -81,8 +80,9 @@ def chromium():
     from playwright.sync_api import sync_playwright
 
     program = shutil.which("chromium") or missing("chromium")
+    no_names = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+        yield playwright.chromium.launch(executable_path=program, args=[no_names])
 
 
 @pytest.fixture
@@ -92,8 +92,8 @@ def page(chromium):
     tab.set_default_timeout(60_000)
     tab.on("pageerror", faults.append)
     tab.on("console", lambda it: "Content Security Policy" in it.text and faults.append(it.text))
-    elsewhere = re.compile(r"^(?!http://127\.0\.0\.1:|file:)")
-    tab.route(elsewhere, lambda route: (faults.append(route.request.url), route.abort()))
+    here = "http://127.0.0.1:", "file:"
+    tab.on("request", lambda it: it.url.startswith(here) or faults.append(it.url))
     yield tab
     tab.close()
     assert not faults

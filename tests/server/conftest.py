@@ -1,8 +1,12 @@
+import shutil
 from contextlib import ExitStack, contextmanager
 
 import httpx
 import pytest
 
+from cellsight.demo import CAPTURE, LOG
+from cellsight.demo.live import ASSIGNED
+from cellsight.live import watch
 from cellsight.server.running import serving
 from cellsight.settings import load_settings
 
@@ -32,3 +36,17 @@ def serve():
     """`serve(folder, **settings)` gives a client. The server stops when the test ends."""
     with ExitStack() as stack:
         yield lambda data, **settings: stack.enter_context(served(data, **settings))
+
+
+@pytest.fixture(scope="session")
+def watched(tmp_path_factory):
+    """The demo's recordings after `watch`: a storm of 15, and a UE that misuses its slice."""
+    folder = tmp_path_factory.mktemp("watched")
+    watch(CAPTURE, LOG, data=folder, assigned=ASSIGNED, exit_at_end=True)
+    return folder
+
+
+@pytest.fixture
+def data(watched, tmp_path):
+    """A copy of that, to change."""
+    return shutil.copytree(watched, tmp_path / "data")

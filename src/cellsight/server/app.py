@@ -21,7 +21,7 @@ def create_app(site: Site, token: str) -> FastAPI:
     app = FastAPI(title="cellsight", version=version("cellsight"), docs_url=None, redoc_url=None)
     app.state.site, app.state.access = site, access
     app.add_middleware(Guard, access, settings.server, _refuse)
-    for kind in HTTPException, RequestValidationError, InputError:
+    for kind in HTTPException, RequestValidationError, InputError, OSError:
         app.add_exception_handler(kind, _refuse)
 
     def health() -> dict[str, str]:
@@ -30,7 +30,7 @@ def create_app(site: Site, token: str) -> FastAPI:
         return {"status": "ok"}
 
     for path in HEALTH_PATHS:
-        app.get(path, include_in_schema=path == HEALTH_PATHS[0])(health)
+        app.get(path, include_in_schema=path == HEALTH_PATHS[0], tags=["Health"])(health)
     app.include_router(console.router)
     app.include_router(api.router)
     app.include_router(demand_router(store), responses=api.router.responses)

@@ -152,7 +152,10 @@ class History:
         return [p for p in files if p.number not in digests or digests[p.number].may_hold(hash)]
 
     def _rows(self, files: list[Part], shelf: _Shelf, first: int, last: int) -> pl.LazyFrame:
-        scans = self._scan(part for part in files if part.first_seq <= last)
+        files = [part for part in files if part.first_seq <= last]
+        for part in files:
+            self._digest(part)  # It names a file that is damaged, which a scan of many does not.
+        scans = self._scan(files)
         return pl.concat([shelf.fresh, *scans]).filter(pl.col("seq").is_between(first, last))
 
 
@@ -168,7 +171,7 @@ def _to_seqs(first_us: int, last_us: int) -> tuple[int, int]:
 def _reach(files: list[Part], first: int, last: int, rows: int, least_rows: int) -> int:
     """How far from `first` one gets by reading that many rows."""
     for part in sorted(files, key=lambda part: part.first_seq):
-        if part.first_seq > first and rows <= 0:
-            return part.first_seq - 1
+        if (start := part.first_seq // _NS_PER_US * _NS_PER_US) > first and rows <= 0:
+            return start - 1
         rows -= max(part.rows, least_rows)
     return last

@@ -124,7 +124,7 @@ def _busiest(site: Site, first: int, last: int, kinds: object) -> list[Participa
 def _in_the_cell(site: Site, incident: Row, around: tuple[int, int]) -> Surroundings:
     evidence = incident["evidence"]
     source, ue, assigned = (str(evidence.get(name)) for name in ("source", "ue", "assigned"))
-    cell = evidence["cell"] if isinstance(evidence.get("cell"), int) else None
+    cell = cell if isinstance(cell := evidence.get("cell"), int) and abs(cell) < 2**62 else None
     rows, _ = slices.read_seconds(site, Window.covering(*around), source=source, cell=cell)
     if rows.is_empty():
         return Surroundings()

@@ -29,9 +29,16 @@ class Entry(Shape):
     reason: str
 
     @classmethod
-    def of(cls, it: Decision) -> Self:
+    def of(cls, site: Site, it: Decision) -> Self:
+        """A cluster's topic may bring a decision from a process that has no key."""
         since, until = from_us(it.made_at), to_datetime(it.ends_at)
-        return cls(subscriber=it.subject, state=it.value, since=since, until=until, **it._asdict())
+        return cls(
+            subscriber=site.name_of(it.subject),
+            state=it.value,
+            since=since,
+            until=until,
+            **it._asdict(),
+        )
 
 
 class BlockList(Shape):
@@ -71,14 +78,14 @@ def standing(site: Site, subscriber: str) -> Standing | None:
     with suppress(InputError):
         is_allowed = site.bans.is_allowed(subscriber)
         ban = None if is_allowed else site.store.decisions.get("ban", subscriber)
-        return Standing(is_allowed=is_allowed, ban=Entry.of(ban) if ban else None)
+        return Standing(is_allowed=is_allowed, ban=Entry.of(site, ban) if ban else None)
     return None
 
 
 @router.get("/bans")
 def bans(site: Here) -> BlockList:
     """The block-list. Act only on entries whose state is `banned`, and only while it is enabled."""
-    listed = list(map(Entry.of, site.bans.listed()))
+    listed = [Entry.of(site, it) for it in site.bans.listed()]
     return BlockList(enabled=site.settings.response.enabled, bans=listed)
 
 
@@ -87,7 +94,7 @@ def ban(site: Here, actor: Actor, subscriber: Imsi, request: BanRequest | None =
     """Begin or renew a ban. The allow-list and the cap refuse one with 409."""
     name = _lasting_name(site, subscriber)
     with site.refusing(409):
-        return Entry.of(site.bans.ban(name, actor=actor, **dict(request or BanRequest())))
+        return Entry.of(site, site.bans.ban(name, actor=actor, **dict(request or BanRequest())))
 
 
 @router.delete("/bans/{subscriber}", status_code=204)
@@ -100,14 +107,14 @@ def lift_ban(site: Here, actor: Actor, subscriber: Imsi) -> None:
 @router.get("/allowed")
 def allowed(site: Here) -> list[Entry]:
     """Those who are never banned. The setting `response.allow` comes on top."""
-    return list(map(Entry.of, site.bans.allowed()))
+    return [Entry.of(site, it) for it in site.bans.allowed()]
 
 
 @router.put("/allowed/{subscriber}")
 def allow(site: Here, actor: Actor, subscriber: Imsi, grounds: Grounds | None = None) -> Entry:
     """Put a subscriber on the allow-list, and lift its ban."""
     name = _lasting_name(site, subscriber)
-    return Entry.of(site.bans.allow(name, actor=actor, **dict(grounds or Grounds())))
+    return Entry.of(site, site.bans.allow(name, actor=actor, **dict(grounds or Grounds())))
 
 
 @router.delete("/allowed/{subscriber}", status_code=204)
@@ -130,7 +137,8 @@ def audit(
     lines = site.store.decisions.audit(
         subject and site.name_of(subject), before=FOREVER if before is None else before, limit=limit
     )
-    return [AuditLine(**line._asdict()) for line in lines]
+    named = (line._replace(subject=site.name_of(line.subject)) for line in lines)
+    return [AuditLine(**line._asdict()) for line in named]
 
 
 def _lasting_name(site: Site, subscriber: str) -> str:

@@ -6,9 +6,19 @@ const main = document.querySelector("main");
 const notice = document.querySelector("#notice");
 const link = document.querySelector("#link");
 const shown = new Map([...main.querySelectorAll("[data-live]")].map((it) => [it.id, it.innerHTML]));
+const plotlyUrl = document.currentScript.dataset.plotly;
+let plotly;
 let latest = 0;
 
-function draw(within) {
+// Plotly is large, so it is loaded for the first chart.
+function loadPlotly() {
+  const script = document.createElement("script");
+  return new Promise((onload) => document.head.append(Object.assign(script, { onload, src: plotlyUrl })));
+}
+
+async function draw(within) {
+  if (!within.querySelector("[data-figure]")) return;
+  await (plotly ??= loadPlotly());
   for (const chart of within.querySelectorAll("[data-figure]")) {
     const { data, layout } = JSON.parse(chart.dataset.figure);
     // One revision, so that an update keeps the operator's zoom and hidden series.
@@ -27,7 +37,7 @@ function replace(region, fresh) {
     drawn.dataset.figure = chart.dataset.figure;
     chart.replaceWith(drawn);
   }
-  old.forEach((chart) => Plotly.purge(chart));
+  old.forEach((chart) => window.Plotly?.purge(chart));
   region.querySelectorAll(".scrolls").forEach((it, n) => (it.scrollTop = scrolled[n] ?? 0));
   draw(region);
 }
