@@ -5,7 +5,7 @@ and a procedure counts at the time that it settled.
 """
 
 from collections.abc import Iterable, Sequence
-from threading import Event
+from threading import Event, Lock
 from typing import NamedTuple
 
 import polars as pl
@@ -19,7 +19,7 @@ MAX_DIGEST_BYTES = 1 << 29
 """Enough for about 100 million procedures. Older files are read when they are asked for."""
 MAX_COUNTED_ROWS = 50_000_000
 """In one answer, so that the digests behind it are all in memory."""
-MAX_SEARCHED_FILES = 16
+MAX_SEARCHED_FILES = 10
 MAX_GROUPED_ROWS = 3 * FILE_ROWS
 
 _FILE_COST_ROWS = FILE_ROWS // 8
@@ -49,6 +49,7 @@ class History:
         self._database, self._procedures = database, Procedures(database)
         self._digests: dict[int, Digest] = {}
         self._fresh: dict[int, pl.DataFrame] = {}
+        self._digesting = Lock()
 
     def keep_up(self, stop: Event) -> None:
         """Digest new files before they are asked for, and forget what has expired."""
@@ -140,11 +141,14 @@ class History:
         return [scan for part in files if (scan := self._procedures.scan(part)) is not None]
 
     def _digest(self, part: Part) -> Digest:
-        if (digest := self._digests.get(part.number)) is None:
+        if digest := self._digests.get(part.number):
+            return digest
+        with self._digesting:  # So that requests after a start do not all make the same ones.
             try:
-                self._digests[part.number] = digest = Digest.of(*self._scan([part]))
+                digest = self._digests.get(part.number) or Digest.of(*self._scan([part]))
             except (OSError, pl.exceptions.ComputeError):
                 raise InputError(part.file, "cannot be read: it is missing or damaged") from None
+            self._digests[part.number] = digest
         return digest
 
     def _holding(self, subscriber: str, files: list[Part]) -> list[Part]:

@@ -22,6 +22,7 @@ CREATE INDEX incidents_by_time ON incidents (detected_at);
 CREATE INDEX open_incidents ON incidents (behaviour) WHERE event != 'closed';
 CREATE INDEX incidents_by_subscriber ON incidents (subscriber, detected_at);
 CREATE INDEX incidents_by_kind ON incidents (kind, detected_at);
+CREATE INDEX incidents_by_behaviour ON incidents (behaviour, detected_at);
 CREATE INDEX incidents_by_end ON incidents (last_seen, first_seen, subscriber);
 CREATE INDEX incidents_by_storm ON incidents (
     iif(json_valid(evidence), json_extract(evidence, '$.network_incident'), NULL), detected_at
