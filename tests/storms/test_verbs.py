@@ -102,6 +102,12 @@ def test_scores_follow_the_labels(tmp_path):
     assert scores["median_delay_s"] == detected - START - 98
 
 
+def test_a_storm_of_innocents_is_one_more_false_incident(tmp_path):
+    table = xdr(tmp_path / "x.csv", **dict.fromkeys(("s1", "s2", "s3"), range(30)))
+    (tmp_path / "labels.csv").write_text("imsi,label\n001010000000001,normal\n")
+    assert storms.evaluate(table)["false_incidents"] == 4
+
+
 def test_train_scores_runs_that_it_held_out_and_its_model_detects(tmp_path):
     runs = [LAB / name for name in ("paper", "reregister", "quiet")]
     storms.train(*runs, spells=1000, folds=2).save(tmp_path / "own.model")

@@ -8,6 +8,8 @@ import polars as pl
 from cellsight.learning import Model
 from cellsight.learning.metrics import score_classes
 from cellsight.storms.fitting import CLASSES, PER_SUBSCRIBER_DAYS
+from cellsight.storms.judging.signals import ROTATING_IDENTITIES, WIDE_BOTNET
+from cellsight.storms.judging.storms import COORDINATED_STORM
 from cellsight.storms.models import run_model
 from cellsight.storms.recordings import Recording, Roster
 
@@ -16,6 +18,9 @@ FAST_LOOP_S = 7
 
 _GRACE = pl.duration(seconds=180)
 """An alarm this long after a storm's end is still about it: the paper's minutes come late."""
+
+_ATTACKS = (COORDINATED_STORM, ROTATING_IDENTITIES, WIDE_BOTNET)
+"""Network incidents that are false in a recording with no offender. An outage has no label."""
 
 
 class Tally:
@@ -58,15 +63,17 @@ class Tally:
             )
         )
         self._subscribers.append(subscribers)
+        network = incidents.filter(kind="network")["behaviour"].to_list()
+        false_attacks = sum(name in _ATTACKS for name in network) if storms.is_empty() else 0
         self._recordings.append(
             {
                 "name": recording.name,
                 "simulated": recording.is_simulated,
                 **_counts(subscribers),
                 "subscriber_days": round(roster.subscriber_days(), 2),
-                "false_incidents": len(judged) - hits["id"].n_unique(),
+                "false_incidents": len(judged) - hits["id"].n_unique() + false_attacks,
                 "incidents_of_unlabelled_subscribers": len(alarms) - len(judged),
-                "network_incidents": incidents.filter(kind="network")["behaviour"].to_list(),
+                "network_incidents": network,
             }
         )
 

@@ -115,7 +115,7 @@ def new_classifier(name: str, parameters: Mapping[str, Any], seed: int) -> Any:
 
 
 def search_parameters(x: Matrix, y: Truth, classifier: str, seed: int) -> dict[str, Any]:
-    """The first of the grid that comes within one row of the best, in three folds of a sample."""
+    """The first of the grid within a standard error of the best, in three folds of a sample."""
     from sklearn.model_selection import StratifiedKFold, cross_val_score
 
     order = np.random.default_rng(seed).permutation(len(y))
@@ -132,7 +132,8 @@ def search_parameters(x: Matrix, y: Truth, classifier: str, seed: int) -> dict[s
             for p in grid
         ]
     )
-    return grid[int(np.argmax(scores >= scores.max() - 1.001 / len(sample)))]
+    best = scores.max()
+    return grid[int(np.argmax(scores >= best - np.sqrt(best * (1 - best) / len(sample))))]
 
 
 def fit_recipe(
