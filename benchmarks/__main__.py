@@ -6,7 +6,7 @@ from importlib import import_module
 
 from benchmarks.harness import ROOT, Bench, Cost, Figure, Row
 
-GROUPS = ("captures", "slices", "storms", "live", "server", "startup")
+GROUPS = ("captures", "slices", "storms", "live", "server", "analytics", "startup")
 HEADER = ("Work", "Size", "Time", "Per second", "Peak", "Peer", "Its time", "Its peak", "Ratio")
 
 
