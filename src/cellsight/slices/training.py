@@ -8,6 +8,7 @@ import polars as pl
 
 from cellsight.errors import InputError
 from cellsight.learning import Estimator, Model
+from cellsight.learning.cores import for_each
 from cellsight.learning.splits import by_group
 from cellsight.slices.examples import Examples, collect_examples, simulated_recordings
 from cellsight.slices.fitting import best_temperature, cooled, feature_ranges, fit, usable
@@ -50,13 +51,15 @@ class Training:
             raise InputError(
                 "input", "holding a recording out takes two labelled recordings or more"
             )
-        fitted = []
-        for fold, (_, test) in enumerate(by_group(real["group"], folds, self._seed, real["label"])):
-            _LOG.info("Fitting with part %d of the recordings held out.", fold + 1)
-            is_held = pl.col("group").is_in(groups := real["group"].gather(test).to_list())
-            examples = {basis: rows.filter(~is_held) for basis, rows in self._examples.items()}
-            fitted.append((groups, is_held, examples, self._fit(examples)))
+        parts = [test for _, test in by_group(real["group"], folds, self._seed, real["label"])]
 
+        def fit_without(fold: int) -> tuple[list[str], pl.Expr, Examples, dict[str, Estimator]]:
+            _LOG.info("Fitting with part %d of the recordings held out.", fold + 1)
+            is_held = pl.col("group").is_in(groups := real["group"].gather(parts[fold]).to_list())
+            examples = {basis: rows.filter(~is_held) for basis, rows in self._examples.items()}
+            return groups, is_held, examples, self._fit(examples)
+
+        fitted = for_each(fit_without, range(len(parts)), sum(map(len, self._examples.values())))
         if self._method != "paper":
             for basis, rows in self._examples.items():
                 tests = [(fits[basis], rows.filter(held)) for _, held, _, fits in fitted]
