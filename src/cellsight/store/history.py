@@ -5,6 +5,8 @@ and a procedure counts at the time that it settled.
 """
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import groupby
 from threading import Event, Lock
 from typing import NamedTuple
 
@@ -24,6 +26,8 @@ MAX_GROUPED_ROWS = 3 * FILE_ROWS
 
 _FILE_COST_ROWS = FILE_ROWS // 8
 """Opening a file takes as long as reading this many rows."""
+_BUNDLE_NS = 1800 * NS_PER_S
+"""A quiet tap writes thousands of small files a day, so their sums are kept by the half hour."""
 _NS_PER_US = 1000
 _END = 2**63 - 1
 _NO_ROWS = pl.DataFrame(schema=STORED_SCHEMA)
@@ -50,6 +54,7 @@ class History:
         self._digests: dict[int, Digest] = {}
         self._fresh: dict[int, pl.DataFrame] = {}
         self._digesting = Lock()
+        self._bundled = lru_cache(256)(self._bundle)
 
     def keep_up(self, stop: Event) -> None:
         """Digest new files before they are asked for, and forget what has expired."""
@@ -80,17 +85,14 @@ class History:
                 first = (first_s := first_s + step_s) * NS_PER_S
                 break
         files = [part for part in shelf.files if part.last_seq >= first]
-        whole = {part: self._digest(part) for part in files if _is_within(part, first, last)}
-        edges = self._rows([part for part in files if part not in whole], shelf, first, last)
+        whole = [part for part in files if _is_within(part, first, last)]
+        edges = self._rows([p for p in files if not _is_within(p, first, last)], shelf, first, last)
         grain = max(step for step in STEPS_S if step_s % step == 0)
-        rates, loads = pl.collect_all([count_rates(edges, grain), count_loads(edges)])
-        rates = pl.concat([rates, *(digest.rates[grain] for digest in whole.values())])
-        loads = pl.concat([loads, *(digest.loads for digest in whole.values())])
-        return Activity(
-            first_s,
-            rates.group_by(pl.col("second") // step_s * step_s, "procedure", "outcome").sum(),
-            loads.group_by("element", "name").sum(),
-        )
+        counts = [pl.collect_all([count_rates(edges, grain), count_loads(edges)])]
+        for _, bundle in groupby(whole, lambda part: part.last_seq // _BUNDLE_NS):
+            counts.append(self._bundled(tuple(bundle), grain))
+        rates, loads = _added_up(counts, step_s)
+        return Activity(first_s, rates, loads)
 
     def latest_of(
         self, subscriber: str, columns: Sequence[str], limit: int, last_seq: int = _END
@@ -151,6 +153,11 @@ class History:
             self._digests[part.number] = digest
         return digest
 
+    def _bundle(self, files: tuple[Part, ...], grain_s: int) -> list[pl.DataFrame]:
+        return _added_up(
+            [[it.rates[grain_s], it.loads] for it in map(self._digest, files)], grain_s
+        )
+
     def _holding(self, subscriber: str, files: list[Part]) -> list[Part]:
         hash, digests = hash_of(subscriber), self._digests
         return [p for p in files if p.number not in digests or digests[p.number].may_hold(hash)]
@@ -161,6 +168,15 @@ class History:
             self._digest(part)  # It names a file that is damaged, which a scan of many does not.
         scans = self._scan(files)
         return pl.concat([shelf.fresh, *scans]).filter(pl.col("seq").is_between(first, last))
+
+
+def _added_up(counts: list[list[pl.DataFrame]], step_s: int) -> list[pl.DataFrame]:
+    """Pairs of rates and loads, as one pair."""
+    rates, loads = (pl.concat(frames) for frames in zip(*counts, strict=True))
+    return [
+        rates.group_by(pl.col("second") // step_s * step_s, "procedure", "outcome").sum(),
+        loads.group_by("element", "name").sum(),
+    ]
 
 
 def _is_within(part: Part, first: int, last: int) -> bool:

@@ -1,5 +1,6 @@
 """One route for each page."""
 
+import re
 from datetime import UTC, datetime
 from typing import Annotated
 from urllib.parse import quote
@@ -62,7 +63,7 @@ def overview_page(
 def incidents_page(request: Request, site: Here) -> Response:
     given = {name: value for name, value in request.query_params.items() if value}
     for name in {"since", "until"} & set(given):
-        given[name] += "Z" * (given[name].count(":") == 1)
+        given[name] += "Z" if re.search(r"T[\d:.]+$", given[name]) else ""
     try:
         search = incidents.Search.model_validate(given)
     except ValidationError as error:
