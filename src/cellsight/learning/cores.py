@@ -1,4 +1,4 @@
-"""Shares kernels, which release the interpreter's lock, among the processor's cores."""
+"""Shares kernels and fits, which release the interpreter's lock, among the processor's cores."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -7,16 +7,17 @@ from typing import TypeVar
 import polars as pl
 
 _Part = TypeVar("_Part")
+_Result = TypeVar("_Result")
 
 _FEWEST_ROWS = 10_000
 """Fewer are done before threads have started."""
+_MOST_THREADS = 4
+"""Each holds a part in memory, which for a fit is a copy of the examples."""
 
 
-def for_each(work: Callable[[_Part], None], parts: Sequence[_Part], rows: int) -> None:
-    """Do `work` on each part of a job of `rows` rows, on as many threads as Polars uses."""
-    if rows < _FEWEST_ROWS:
-        for part in parts:
-            work(part)
-    else:
-        with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
-            list(threads.map(work, parts))
+def for_each(work: Callable[[_Part], _Result], parts: Sequence[_Part], rows: int) -> list[_Result]:
+    """Do `work` on each part of a job of `rows` rows, side by side where that pays."""
+    if rows < _FEWEST_ROWS or len(parts) < 2:
+        return list(map(work, parts))
+    with ThreadPoolExecutor(min(pl.thread_pool_size(), _MOST_THREADS)) as threads:
+        return list(threads.map(work, parts))

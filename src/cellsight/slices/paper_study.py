@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from cellsight.errors import InputError
 from cellsight.learning import Estimator
+from cellsight.learning.cores import for_each
 from cellsight.learning.metrics import score_classes
 from cellsight.learning.splits import by_group
 from cellsight.slices import paper, windows
@@ -141,7 +142,8 @@ def _score(
     predict: Predictor, parts: list[tuple[Indices, Indices]], labels: NDArray[Any]
 ) -> dict[str, Any]:
     truth = np.concatenate([labels[test] for _, test in parts])
-    return score_classes(truth, np.concatenate([predict(*part) for part in parts]), CLASSES)
+    predictions = for_each(lambda part: predict(*part), parts, len(labels))
+    return score_classes(truth, np.concatenate(predictions), CLASSES)
 
 
 def _best_threshold(rates: NDArray[Any], labels: NDArray[Any]) -> float:
