@@ -96,7 +96,7 @@ def write_comparison(path: str | os.PathLike[str], comparison: Mapping[str, Any]
             for name, colour in (("real", BLUE), ("simulated", ORANGE))
         ]
         layout = {
-            "xaxis": {"type": "log", "minorloglabels": "complete"},
+            "xaxis": {"type": "log", "minorloglabels": "complete", "tickformat": "~s"},
             "yaxis": axis("Percentile"),
         }
         sections.setdefault(row["slice"], []).append(Chart(row["measure"], traces, layout, 260))

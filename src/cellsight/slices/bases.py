@@ -83,9 +83,9 @@ def feature_table(described: Described) -> pl.DataFrame:
     if basis == "paper":
         return records.drop("payload_len", "sdus").hstack(table.select(paper.ENGINEERED))
     naming = ["time", "ue", "cell", "channel", "direction", "ue_id", "^label$"]
-    # A row of nulls goes last, where `IDLE` finds it.
-    rows = pl.concat([table, table.clear(1)], rechunk=True)[row_of_record % (len(table) + 1)]
-    return records.select(*naming, basis=pl.lit(basis)).hstack(rows)
+    return records.select(*naming, basis=pl.lit(basis)).hstack(
+        windows.by_record(table, row_of_record)
+    )
 
 
 def _by_paper(records: pl.DataFrame, features: Matrix) -> Described:

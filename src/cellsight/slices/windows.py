@@ -114,6 +114,11 @@ class Snapshots(NamedTuple):
     row_of_record: Ints
 
 
+def by_record(table: pl.DataFrame, row_of_record: Ints) -> pl.DataFrame:
+    """Each record's row of `table`, or nulls for an idle one."""
+    return pl.concat([table, table.clear(1)], rechunk=True)[row_of_record % (len(table) + 1)]
+
+
 class Windows:
     """Follows the UEs of one source. Results do not depend on where batches are cut."""
 

@@ -57,7 +57,7 @@ def _sample(recordings: Iterable[Recording], rng: Generator) -> dict[Any, Any]:
             features, rows = history.feed(records)
             rates = pl.DataFrame(features, windows.FEATURES, orient="row").select("^.*_s_320ms$")
             values = (
-                records.hstack(rates[pl.Series(rows).replace(windows.IDLE, None)])
+                records.hstack(windows.by_record(rates, rows))
                 .filter(IS_LABELLED)
                 .select("label", **{name: e.cast(pl.Float64) for name, e in MEASURES.items()})
                 .unpivot(index="label")
