@@ -66,7 +66,7 @@ def count_loads(rows: pl.LazyFrame) -> pl.LazyFrame:
         rows.group_by(name.alias("name"))
         .agg(procedures=pl.len(), failed=HAS_FAILED.sum())
         .drop_nulls("name")
-        .with_columns(element=pl.lit(element, pl.Enum(list(ELEMENTS))))
+        .select(pl.lit(element, pl.Enum(list(ELEMENTS))).alias("element"), pl.all())
         for element, name in ELEMENTS.items()
     )
 
