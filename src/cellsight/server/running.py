@@ -42,6 +42,8 @@ def serving(settings: Settings, stop: Event | None = None) -> Iterator[str]:
     async def stopped() -> None:
         while not stop.is_set():
             await asyncio.sleep(0.05)
+        # Python 3.11 logs a traceback for each connection that is still open, and is now cancelled.
+        asyncio.get_running_loop().set_exception_handler(lambda *_: None)
 
     def answer() -> None:
         asyncio.run(serve(cast(Any, app), config, shutdown_trigger=stopped))
