@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := $(shell find src -name '*.py')
+IN_PARALLEL := --numprocesses 2 --dist loadfile
 
-.PHONY: demo test lint bench fuzz models services services-stop wheel-check setup
+.PHONY: demo test manual lint bench fuzz models services services-stop wheel-check setup
 
 demo: setup
 	$(BIN)/cellsight demo --out out/demo
 
 test: setup .venv/dev.stamp
-	$(BIN)/pytest
+	$(BIN)/pytest $(IN_PARALLEL)
+
+manual: setup .venv/dev.stamp
+	$(BIN)/pytest $(IN_PARALLEL) -m manual --dist load tests/test_manual.py
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

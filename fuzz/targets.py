@@ -38,7 +38,7 @@ def models(path: Path) -> None:
     pieces = path.read_bytes().split(PART)
     with zipfile.ZipFile(path, "w") as archive:
         for name, content in dict(zip(pieces[::2], pieces[1::2], strict=False)).items():
-            archive.writestr(name[:50].hex() if not name.isascii() else name[:50].decode(), content)
+            archive.writestr(name[:50].decode("latin-1").replace("\0", "") or "_", content)
     for estimator in Model.load(path).estimators.values():
         values = np.array([0, 1, -1e30, np.nan, np.inf], np.float32)
         estimator.probabilities(np.tile(values, (len(estimator.features), 1)).T)
