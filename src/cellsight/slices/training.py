@@ -43,6 +43,18 @@ class Training:
 
     def hold_out(self, folds: int = FOLDS, classes: Sequence[str] | None = None) -> dict[str, Any]:
         """Score each recording by a model fitted on others. That also calibrates `model`."""
+        tally, by_blocks, fitted = Tally(classes), Tally(classes), self.fold_models(folds)
+        for groups, model in fitted:
+            for recording in (r for r in self._recordings if r.group in groups):
+                tally.add(recording, model)
+                if {"payload", "blocks"} <= model.estimators.keys():
+                    by_blocks.add(recording, model, "blocks")
+        protocol = f"whole recordings held out, in {len(fitted)} folds"
+        scores = {"protocol": protocol, **tally.scores()}
+        return scores | ({"by_block_sizes_alone": by_blocks.scores()} if by_blocks else {})
+
+    def fold_models(self, folds: int) -> list[tuple[list[str], Model]]:
+        """For each fold, its groups of recordings and a model that has not seen them."""
         real = pl.concat(
             rows.filter(~pl.col("is_simulated")).select("group", "label").unique()
             for rows in self._examples.values()
@@ -64,16 +76,7 @@ class Training:
             for basis, rows in self._examples.items():
                 tests = [(fits[basis], rows.filter(held)) for _, held, _, fits in fitted]
                 self._temperatures[basis] = best_temperature(tests, basis)
-        tally, by_blocks = Tally(classes), Tally(classes)
-        for groups, _, examples, estimators in fitted:
-            model = self._assemble(estimators, examples, {})
-            for recording in (r for r in self._recordings if r.group in groups):
-                tally.add(recording, model)
-                if {"payload", "blocks"} <= estimators.keys():
-                    by_blocks.add(recording, model, "blocks")
-        protocol = f"whole recordings held out, in {len(fitted)} folds"
-        scores = {"protocol": protocol, **tally.scores()}
-        return scores | ({"by_block_sizes_alone": by_blocks.scores()} if by_blocks else {})
+        return [(groups, self._assemble(fits, seen, {})) for groups, _, seen, fits in fitted]
 
     def model(self) -> Model:
         """Fitted on everything, with the scores of `hold_out` where recordings allow one."""
