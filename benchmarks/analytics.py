@@ -120,11 +120,12 @@ def _notifications(store: Store, client: httpx.Client, numbers: Iterator[int]) -
     delays_s = []
     with listening(None) as inbox:
         order = {"eventSubscriptions": [{"event": ABNORMAL}], "notificationURI": inbox.uri}
-        client.post(SUBSCRIPTIONS, json=order).raise_for_status()
+        location = client.post(SUBSCRIPTIONS, json=order).headers["location"]
         for _ in range(CALLS):
             number, start = next(numbers), time.perf_counter()
             record(store, offender(number))
             assert supi(number).encode() in inbox.bodies.get(timeout=60)
             delays_s.append(time.perf_counter() - start)
+        client.delete(location)
     work = f"From an incident to its NWDAF notification (the slowest of {CALLS})"
     return Figure(work, f"{max(delays_s) * 1000:.0f} ms", "1 s")

@@ -189,7 +189,7 @@ class Inbox:
 def listening(spec, **tls):
     listener, config, stop = socket.create_server(("127.0.0.1", 0)), Config(), Event()
     inbox = Inbox(spec, listener.getsockname()[1])
-    config.bind, config.graceful_timeout = [f"fd://{listener.detach()}"], 0
+    config.bind, config.graceful_timeout = [f"fd://{listener.detach()}"], 0.05
     config.errorlog, config.certfile, config.keyfile = None, tls.get("certificate"), tls.get("key")
     run = serve(inbox, config, shutdown_trigger=lambda: asyncio.to_thread(stop.wait))
     thread = Thread(target=asyncio.run, args=[run])
