@@ -94,3 +94,17 @@ def test_the_bundled_model_on_another_vendors_cell(shared):
     assert recalls["recall"].mean() >= 0.92
     scores = slices.evaluate(path, bundled=True)
     assert scores["balanced_accuracy"] == pytest.approx(recalls["recall"].mean())
+
+
+@pytest.mark.parametrize("rows", [3_000, 25_000])
+def test_a_summary_counts_each_ues_records_whatever_the_batches(whole, rows):
+    verdicts, summary = whole(None), slices.Summary()
+    for batch in verdicts.iter_slices(rows):
+        summary.add(batch)
+    assert len(summary.table()) == 3
+    for ue in summary.table().iter_rows(named=True):
+        own = verdicts.filter(ue=ue["ue"])
+        active = own.filter(pl.col("slice") != "idle")
+        assert ue["records"] == len(own)
+        assert ue["eMBB"] == pytest.approx((active["slice"] == "eMBB").mean())
+        assert ue["confidence"] == pytest.approx(active["confidence"].mean())

@@ -44,7 +44,10 @@ class Summary:
             )
             .collect(engine="in-memory")
         )
-        self._totals = [_add_up(pl.concat([*self._totals, batch]))]
+        self._totals.append(batch)
+        # Only once the rest outweighs the first, so that a batch's cost does not grow with the UEs.
+        if sum(map(len, self._totals)) > 2 * len(self._totals[0]):
+            self._totals = [_add_up(pl.concat(self._totals))]
         return verdicts
 
     def table(self) -> pl.DataFrame:
@@ -56,7 +59,7 @@ class Summary:
         latest = pl.col("ue").sort_by("last_seen").drop_nulls().last().over("source", "ue_id")
         ue = pl.when(pl.col("ue_id").is_null()).then("ue").otherwise(latest)
         cell = pl.col("cell").fill_null(pl.col("cell").min().over("source", "ue"))
-        totals = self._totals[0].with_columns(ue).with_columns(cell)
+        totals = pl.concat(self._totals).with_columns(ue).with_columns(cell)
         active = pl.sum_horizontal(CLASSES)
         commonest = pl.coalesce(
             pl.when(active == 0).then(pl.lit("idle")),
