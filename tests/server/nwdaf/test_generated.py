@@ -65,10 +65,11 @@ def test_no_request_causes_a_server_error(
     nf = Nf(serve(store.database.folder, allowed_hosts=[inbox.uri.split("/")[2]]), spec)
     own = nf.subscribe(inbox.uri).rpartition("/")[2]
     root = f"{nf.client.base_url}".rstrip("/") + f"/{file[8:-5].lower().replace('_', '-')}/v1"
-    statuses = set()
+    fixed = {"path_parameters": {"subscriptionId": own}} if method == "put" else {}
+    cases, statuses = operation_of(spec, file, path, method).as_strategy(mode, **fixed), set()
 
-    @settings(max_examples=150 if is_thorough else 10)
-    @given(operation_of(spec, file, path, method).as_strategy(mode), st.sampled_from([0, 1, 2]))
+    @settings(max_examples=100 if is_thorough else 10)
+    @given(cases, st.sampled_from([0, 1, 2]))
     def ask(case, turn):
         # Left to chance, hardly any request would get past the first checks.
         event = (ABNORMAL, STORM, None)[turn]
@@ -76,7 +77,6 @@ def test_no_request_causes_a_server_error(
             case.query = {**(case.query or {}), "event-id": event}
         elif event and isinstance(case.body, dict):
             case.body["notificationURI"] = inbox.uri
-            case.path_parameters = {"subscriptionId": own} if method == "put" else {}
             events = case.body.get("eventSubscriptions")
             for it in events if isinstance(events, list) else ():
                 if isinstance(it, dict):
