@@ -14,7 +14,8 @@ def read_xdr(path: str, columns: list[str] | None = None) -> pd.DataFrame:
 
 
 def time_features(records: pd.DataFrame, clock: str = "time") -> pd.DataFrame:
-    """Adds `minute` to the records, which are in order of time."""
+    """Sorts the records, and adds `minute` to them."""
+    records.sort_values(clock, kind="stable", ignore_index=True, inplace=True)
     records["minute"] = records[clock].dt.floor("min")
     records["second"] = (records[clock] - records["minute"]).dt.total_seconds()
     groups = records.groupby(ROW, sort=False)

@@ -34,7 +34,7 @@ CLASSIFIERS = {
 
 
 def data_set(table: pd.DataFrame, clock: str) -> pd.DataFrame:
-    records = table.sort_values(clock).assign(is_storm=lambda it: it["label"] == "storm")
+    records = table.assign(is_storm=lambda it: it["label"] == "storm")
     return all_features(records, clock).join(records.groupby(ROW)["is_storm"].any())
 
 

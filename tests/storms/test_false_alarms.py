@@ -65,7 +65,8 @@ def test_real_busy_innocents_reshuffled_keep_to_the_budget(request, is_xdr):
         batches = (rows.filter(procedure="pdu_establish").with_columns(hidden) for rows in batches)
     false = storms.find_incidents(batches).filter(kind="subscriber")
     print(f"{len(false)} false incidents in {spells:,} spells")
-    assert len(false) <= spells * SUBSCRIBERS_PER_SPELL / 100_000
+    # The short run is too short to resolve the budget, and catches only a gross fault.
+    assert len(false) <= max(1, spells * SUBSCRIBERS_PER_SPELL / 100_000)
 
 
 def test_other_cores_accuse_only_those_that_loop(shared):

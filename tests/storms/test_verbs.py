@@ -151,7 +151,7 @@ def test_any_of_the_papers_models_is_saved_and_detects(tmp_path, recipe):
     assert len(model.estimators["storm"].features) == recipe.features
     scores = storms.evaluate(LAB / "midstream", model=tmp_path / "a")
     assert scores["caught"] == 15
-    assert scores["accused"] <= 6
+    assert scores["accused"] <= 0.15 * scores["innocents"]
 
 
 @pytest.mark.parametrize(

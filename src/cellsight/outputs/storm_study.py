@@ -47,7 +47,10 @@ def write_study(path: str | os.PathLike[str], study: Study) -> None:
         "Selected features (Table 9)": [Listing("The four that most folds chose", _chosen(study))],
         "Tuned classifiers (Table 10, Figure 18)": [
             tuple(_by_data_set(study, measure) for measure in ("Accuracy", "F1")),
-            Listing("With four features", _tuned(study)),
+            *(
+                Listing(f"{_NAMES[name]}, with four features", _tuned(study, name))
+                for name in study["data_sets"]
+            ),
             "Parameters are searched once, on a sample of each data set, and serve both splits.",
         ],
         "Number of features (Figures 19 to 21)": [
@@ -129,16 +132,16 @@ def _chosen(study: Study) -> pl.DataFrame:
     )
 
 
-def _tuned(study: Study) -> pl.DataFrame:
+def _tuned(study: Study, dataset: str) -> pl.DataFrame:
     return pl.DataFrame(
         {
-            "Data set": _NAMES[row["dataset"]],
             "Selection": _NAMES[row["selection"]],
             "Classifier": _NAMES[row["classifier"]],
             **{title: _percent(row[key]) for key, title in _columns(study).items()},
             "Parameters": ", ".join(f"{name} = {v}" for name, v in row["parameters"].items()),
         }
         for row in study["grid"]
+        if row["dataset"] == dataset
     )
 
 

@@ -117,7 +117,8 @@ def read_labels(source: Source, options: TableOptions | None = None) -> pl.DataF
 
 
 def _first_of(frame: pl.DataFrame, *names: str) -> pl.Expr:
-    return pl.coalesce(name for name in names if name in frame)
+    present = [name for name in names if name in frame]
+    return pl.coalesce(present) if frame[present[0]].has_nulls() else pl.col(present[0])
 
 
 def _settled(frame: pl.DataFrame) -> pl.DataFrame:

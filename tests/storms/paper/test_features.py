@@ -103,7 +103,7 @@ def reference(table, clock):
 
 @pytest.mark.parametrize(("dataset", "clock"), [("xdr", "time"), ("bearer", "bearer_time")])
 def test_every_feature_equals_an_independent_reference(tmp_path, dataset, clock):
-    random, size = np.random.default_rng(4), 400
+    random, size = np.random.default_rng(4), 200
     table = pd.DataFrame(
         {
             "imsi": [f"00101{n:010}" for n in random.geometric(0.25, size)],

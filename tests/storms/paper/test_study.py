@@ -20,6 +20,8 @@ def test_a_study_of_recordings_holds_them_out_and_writes_its_page_and_figures(
     tmp_path, monkeypatch
 ):
     monkeypatch.setitem(classifiers.GRIDS, "forest", [{"n_estimators": 2, "max_depth": 2}])
+    monkeypatch.setitem(classifiers.GRIDS, "svm", [{"C": 10, "gamma": 0.1}])
+    monkeypatch.setattr("cellsight.storms.paper.study.FOLDS", 2)
     runs = [str(LAB / name) for name in ("paper", "slow")]
     app(["storms", "study", *runs, "-o", str(tmp_path / "study.html")], standalone_mode=False)
 

@@ -4,7 +4,9 @@ import logging
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
+from functools import cache
 from itertools import product
+from operator import methodcaller
 from os import cpu_count
 from typing import Any
 
@@ -71,24 +73,22 @@ class Validation:
         self._folds = list(folds)
         if any(len(set(self.y[train])) < 2 for train, _ in self._folds):
             raise InputError("input", "the study needs sessions of two subscribers of each label")
-        self._rankings = {
-            selection: [
-                rank_features(self.x[t], self.y[t], selection, seed) for t, _ in self._folds
-            ]
-            for selection in SELECTIONS
-        }
+        self.rankings = cache(self._rank)
         # Different selections often agree on a set of features, which is then fitted once.
         self._predictions: dict[object, NDArray[np.bool_]] = {}
 
+    def _rank(self, selection: str) -> list[list[int]]:
+        return [rank_features(self.x[t], self.y[t], selection, self._seed) for t, _ in self._folds]
+
     def selected(self, selection: str, count: int) -> list[int]:
         """The features that the most folds chose."""
-        votes = Counter(c for ranking in self._rankings[selection] for c in ranking[:count])
+        votes = Counter(c for ranking in self.rankings(selection) for c in ranking[:count])
         return sorted(column for column, _ in votes.most_common(count))
 
     def predict(self, recipe: Recipe) -> Truth:
         predicted = np.zeros_like(self.y)
         for fold, (train, test) in enumerate(self._folds):
-            columns = sorted(self._rankings[recipe.selection][fold][: recipe.features])
+            columns = sorted(self.rankings(recipe.selection)[fold][: recipe.features])
             key = (fold, *columns, recipe.classifier, str(recipe.parameters))
             if key not in self._predictions:
                 model = new_classifier(recipe.classifier, recipe.parameters or {}, self._seed)
@@ -129,6 +129,11 @@ def run_study(recordings: list[Recording], seed: int) -> dict[str, Any]:
     with ThreadPoolExecutor(cpu_count()) as pool:
         shuffled = {name: Validation(part, None, seed) for name, part in sets.items()}
         held_out = {name: Validation(part, groups, seed) for name, part in sets.items()}
+
+        # First, or threads that need the same ranking would each make it.
+        for selection in SELECTIONS:
+            splits = [*shuffled.values(), *held_out.values()]
+            list(pool.map(methodcaller("rankings", selection), splits))
 
         def tune(choice: tuple[str, str, str]) -> dict[str, Any]:
             name, selection, classifier = choice
