@@ -13,6 +13,7 @@ from cellsight.demo import CAPTURE, LOG
 from cellsight.live import watch
 from cellsight.pseudonyms import Pseudonyms
 from cellsight.server import uploads
+from cellsight.server.api import analyses
 from cellsight.store import Store
 from tests.live.running import procedures_in
 from tests.server.conftest import served
@@ -245,6 +246,18 @@ def test_a_bad_upload_is_refused_with_its_cause(
     client = serve(tmp_path, server={"max_upload_mb": 1})
     answer = client.post("/api/analyses?name=a.bin", content=content)
     assert (answer.status_code, cause in answer.json()["detail"]) == (status, True), answer.text
+
+
+def test_a_stalled_upload_gives_way(serve, tmp_path, monkeypatch):
+    monkeypatch.setattr(analyses, "_STALL_S", 0.2)
+    client = serve(tmp_path)
+
+    def stalling():
+        yield b"imsi,time\n"
+        time.sleep(1)
+
+    assert "stalled" in client.post("/api/analyses", content=stalling()).json()["detail"]
+    assert client.post("/api/analyses").json()["detail"] == "upload: is empty"
 
 
 def test_with_a_key_no_answer_holds_an_identity(serve, tmp_path, procedures):

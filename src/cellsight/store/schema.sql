@@ -18,7 +18,9 @@ CREATE TABLE incidents (
     revision INTEGER NOT NULL,
     stored_at REAL NOT NULL
 );
-CREATE INDEX incidents_by_time ON incidents (detected_at);
+-- The later columns let a search pass over a row without reading it.
+CREATE INDEX incidents_by_time
+    ON incidents (detected_at, id, severity, event, first_seen, last_seen);
 CREATE INDEX open_incidents ON incidents (behaviour) WHERE event != 'closed';
 CREATE INDEX incidents_by_subscriber ON incidents (subscriber, detected_at);
 CREATE INDEX incidents_by_kind ON incidents (kind, detected_at);

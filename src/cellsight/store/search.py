@@ -5,11 +5,13 @@ import re
 from contextlib import suppress
 from typing import Any, TypedDict, Unpack
 
+from cellsight.pseudonyms import PSEUDONYM
 from cellsight.store.database import Database
 from cellsight.store.decisions import now_us
 
 Row = dict[str, Any]
 
+_WHOLE_NAME = re.compile(f"[0-9]{{15}}|{PSEUDONYM}")
 _MARKS = "FROM decisions WHERE kind = 'mark' AND ends_at > :now"
 _CONDITIONS = {
     "id": "id = :id",
@@ -54,6 +56,8 @@ class Filters(TypedDict, total=False):
 def find_incidents(database: Database, limit: int, **filters: Unpack[Filters]) -> list[Row]:
     """The latest to be detected come first."""
     values: Row = {name: value for name, value in filters.items() if value is not None}
+    if _WHOLE_NAME.fullmatch(values.get("text", "")) and "subscriber" not in values:
+        values["subscriber"] = values.pop("text")  # No other column holds one, and it has an index.
     conditions = [condition for name, condition in _CONDITIONS.items() if name in values]
     if "text" in values:
         values["text"] = "%" + re.sub(r"[%_\\]", r"\\\g<0>", values["text"]) + "%"

@@ -1,5 +1,6 @@
 """Upload a capture, log or table, and get its analysis."""
 
+import asyncio
 import json
 from typing import Annotated, Any, Literal, Self
 
@@ -15,6 +16,8 @@ from cellsight.tables.writing import to_json_lines
 
 router = APIRouter(tags=["Uploads"])
 
+_STALL_S = 30
+"""Uploads take turns, so one that has gone quiet must give way."""
 _BODY = {
     "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 }
@@ -55,10 +58,12 @@ async def analyse(
         raise ProblemError(415, "Send the file itself as the body, as `curl --data-binary` does.")
     with site.uploads.receiving() as file:
         try:
-            async for piece in request.stream():
-                file.write(piece)
-        except ClientDisconnect:
-            raise ProblemError(400, "The upload was cut short.") from None
+            async with asyncio.timeout(_STALL_S) as patience:
+                async for piece in request.stream():
+                    file.write(piece)
+                    patience.reschedule(asyncio.get_running_loop().time() + _STALL_S)
+        except (ClientDisconnect, TimeoutError):
+            raise ProblemError(400, "The upload was cut short, or stalled.") from None
         with site.refusing(422):
             return Analysis.of(await run_in_threadpool(site.uploads.analyse, file, name))
 
