@@ -47,10 +47,10 @@ def models(path: Path) -> None:
 TARGETS = {target.__name__: target for target in (captures, logs, mac, tables, models)}
 
 
-def attempt(target: str, content: bytes, path: Path) -> InputError | None:
+def attempt(target: str, content: bytes, path: Path) -> str | None:
     path.write_bytes(content)
     try:
         TARGETS[target](path)
     except InputError as refusal:
-        return refusal
+        return str(refusal)
     return None

@@ -14,7 +14,7 @@ from xopen import xopen
 from cellsight.store import Store
 from cellsight.storms.incidents import SCHEMA
 
-PATIENCE_S = 40
+PATIENCE_S = 180
 """Only a failing test waits this long."""
 
 

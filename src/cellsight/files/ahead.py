@@ -20,9 +20,11 @@ def read_ahead(batches: Iterator[_Batch]) -> Iterator[_Batch]:
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
     try:
         with ThreadPoolExecutor(1) as thread:
-            upcoming = thread.submit(next, batches, None)
-            while (batch := upcoming.result()) is not None:
-                upcoming = thread.submit(next, batches, None)
+            # No name holds a finished future. With its error, that would be a cycle which keeps
+            # every stage's buffers until the next collection.
+            upcoming = [thread.submit(next, batches, None)]
+            while (batch := upcoming.pop().result()) is not None:
+                upcoming.append(thread.submit(next, batches, None))
                 yield batch
     finally:
         if usual > _SWITCH_INTERVAL_S:
