@@ -163,11 +163,7 @@ def _count(table: Path) -> int:
 
 
 def _study(bench: Bench) -> Row:
-    """On a fifth of Table 6, unless the run is huge: the peer needs many minutes for it all."""
-    scenario, share = load_scenario("paper").model_dump(), 1 if bench.is_huge else 5
-    for cast in (scenario["network"], *scenario["loops"]):
-        cast["subscribers"] //= share
-    sessions = pl.concat(_sessions(Scenario(**scenario)))
+    sessions = pl.concat(_sessions(load_scenario("paper")))
     write_table(sessions, table := bench.folder / "table-6.csv")
     grids, report = bench.folder / "grids.json", bench.folder / "storm-study.html"
     grids.write_text(json.dumps({"grids": classifiers.GRIDS, "rows": classifiers.SEARCH_ROWS}))
