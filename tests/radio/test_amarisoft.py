@@ -90,3 +90,8 @@ def test_a_damaged_reply_costs_only_itself(read_trace, caplog):
     whole = json.dumps(reply(ENTRIES))
     assert len(read_trace(f"{whole}\n{whole[:90]}\n{whole}\n{whole[:200]}")) == 6
     assert "cut or damaged: 2" in caplog.text
+
+
+def test_timestamps_that_a_script_made_seconds_of(read_trace):
+    rewritten = [entry | {"timestamp": entry["timestamp"] / 1000} for entry in ENTRIES]
+    assert read_trace(json.dumps(reply(rewritten))).equals(read_trace(json.dumps(reply(ENTRIES))))

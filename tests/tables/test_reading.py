@@ -191,3 +191,12 @@ def test_a_mutated_table_is_read_or_refused(read, extension, at, inserted, remov
     at %= len(content)
     with suppress(InputError):
         assert len(read(content[:at] + inserted + content[at + removed :])) <= len(ROWS)
+
+
+@pytest.mark.parametrize(
+    ("others", "value"), [("12,5", 177829), ("0,125", 177829), ("12.5", 177.829), ("12", 177.829)]
+)
+def test_the_other_columns_say_what_a_point_is(tmp_path, others, value):
+    (path := tmp_path / "table.csv").write_text(f"bytes;snr\n177.829;{others}\n")
+    (table,) = read_table(Source(path), [Column("bytes", kinds.number, required=True)])
+    assert table["bytes"].item() == value

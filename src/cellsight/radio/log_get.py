@@ -13,6 +13,8 @@ from typing import Any
 MAX_REPLY_CHARACTERS = 1 << 26
 """A reply holds 4,096 entries at most, which come to a few megabytes."""
 
+_FIRST_S, _LAST_S = 1e9, 1e10
+"""Amarisoft counts milliseconds. These would be January to April 1970, so a script made seconds."""
 _BETWEEN_VALUES = re.compile(r"[\s,\[\]]*")
 _NEXT_LINE_OF_JSON = re.compile(r"\n(?=\{)")
 _DAMAGED = "replies or entries that were cut or damaged"
@@ -38,7 +40,8 @@ def _line(entry: Any) -> str:
         "-" if entry.get(key) is None else f"{int(entry[key]):x}"
         for key in ("ue_id", "cell", "rnti")
     )
-    seconds = float(entry["timestamp"]) / 1000
+    stamp = float(entry["timestamp"])
+    seconds = stamp if _FIRST_S <= stamp < _LAST_S else stamp / 1000
     line = f"{seconds:.6f} [{entry['layer']}] {entry.get('dir', '-')} {ue} {cell}"
     if entry["layer"] == "PHY":
         slot = f"{int(entry['frame'])}.{int(entry['slot'])}" if "frame" in entry else ""

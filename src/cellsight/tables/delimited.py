@@ -1,9 +1,11 @@
 """CSV and its relatives, with any of the usual separators and anything above the header."""
 
 import csv
+import re
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import lru_cache, partial
 
 import polars as pl
 
@@ -12,6 +14,11 @@ from cellsight.files import Source
 from cellsight.tables.grids import HEADER_ROWS, OVERFLOW, Batch, Grid, whole_lines
 
 _SEPARATORS = ",;\t|"
+# Three digits after a mark could be a group, unless a lone zero stands before it.
+_DECIMAL_COMMA, _DECIMAL_POINT = (
+    re.compile(rb"(?<=[;\t|\n])-?(0%b\d+|\d+%b(\d\d?|\d{4,}))(?=[;\t|\r\n])" % (mark, mark))
+    for mark in (b",", rb"\.")
+)
 
 
 def grids(source: Source) -> Iterator[Grid]:
@@ -25,7 +32,22 @@ def grids(source: Source) -> Iterator[Grid]:
         for separator in [mark for mark in _SEPARATORS if mark in text] or [","]:
             headers = next(csv.reader([text], delimiter=separator, skipinitialspace=True))
             batches = partial(_batches, source, offset, row + 1, separator, line_end, len(headers))
+            if separator != "," and _groups_by_points(head):
+                batches = partial(_without_points, batches)
             yield Grid(headers, batches, decimal_comma=separator == ";")
+
+
+@lru_cache(maxsize=1)
+def _groups_by_points(head: bytes) -> bool:
+    """Whether 1.234 is over a thousand: some cell has a decimal comma, and none a decimal point."""
+    return bool(_DECIMAL_COMMA.search(head) and not _DECIMAL_POINT.search(head))
+
+
+def _without_points(
+    batches: Callable[[Iterable[int]], Iterator[Batch]], positions: Iterable[int]
+) -> Iterator[Batch]:
+    whole = pl.all().str.replace(r"^(-?[1-9]\d{0,2})\.(\d{3})$", "${1}${2}")
+    return (replace(batch, cells=batch.cells.select(whole)) for batch in batches(positions))
 
 
 def _batches(
