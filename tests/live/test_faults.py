@@ -68,8 +68,10 @@ def test_a_killed_watch(fault_seed, hour, data, alerts, monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def own_servers(servers):
-    own = Services(servers.kafka.port + 100)
+def own_servers(servers, worker_id):
+    own = Services(
+        servers.kafka.port + 100 + 10 * int(worker_id[2:] if worker_id != "master" else 0)
+    )
     try:
         own.start()
         yield own
