@@ -276,3 +276,14 @@ def test_a_source_that_cannot_be_read_is_named(tmp_path, data, content, cause):
         (tmp_path / "input").write_bytes(content)
     with pytest.raises(InputError, match=f"input: {cause}"):
         watch(tmp_path / "input", data=data, exit_at_end=True)
+
+
+def test_a_replay_is_flowing_until_it_is_played_out(data):
+    def states():
+        rows = Store(data, create=True).database.query("SELECT state FROM sources WHERE records")
+        return [row["state"] for row in rows]
+
+    with running(watch, CAPTURE, data=data, speed=1, silence_s=0.5) as until:
+        until(lambda: len(procedures_in(data)) and states())
+        time.sleep(1.5)
+        assert states() == ["flowing"]

@@ -91,7 +91,10 @@ class Tap:
         for feed in list(self._tables):
             yield from self._read_table(feed)
         self._reached_us = min(self._watermark_us(), self._pace.now_us() if self._pace else inf)
-        yield self._take(self._reached_us)
+        stretch = self._take(self._reached_us)
+        if self._pace and len(self._sequencer):
+            self._note_replay()
+        yield stretch
 
     def drain(self) -> Iterator[Stretch]:
         """Stop, and give all that is under way from sources that cannot be read again."""
@@ -140,6 +143,13 @@ class Tap:
         self._feeds = [feed for feed in self._feeds if not feed.has_ended or feed in self._tables]
         for folder in self._folders:
             folder.health.has_ended = folder.has_ended
+
+    def _note_replay(self) -> None:
+        """A recording that is still being played has neither ended nor fallen silent."""
+        for feed in self._named:
+            if feed.kind is not Kind.RADIO:
+                feed.health.has_ended = False
+                feed.health.hear(0, None)
 
     def _read_table(self, feed: Feed) -> Iterator[Stretch]:
         sieve, lane, has_ended = self._tables[feed], feed.lane(), feed.has_ended
