@@ -1,6 +1,7 @@
 """The paper's experiment, under its own split and with whole subscribers or recordings held out."""
 
 import logging
+import warnings
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
@@ -126,7 +127,8 @@ def run_study(recordings: list[Recording], seed: int) -> dict[str, Any]:
     sets = {name: data_set(rows, name) for name in CLOCKS}
     if not is_learnable(sets["bearer"]):
         del sets["bearer"]
-    with ThreadPoolExecutor(cpu_count()) as pool:
+    # scikit-learn swaps the process's warning filters in each thread, and then warns of that.
+    with warnings.catch_warnings(record=True), ThreadPoolExecutor(cpu_count()) as pool:
         shuffled = {name: Validation(part, None, seed) for name, part in sets.items()}
         held_out = {name: Validation(part, groups, seed) for name, part in sets.items()}
 
