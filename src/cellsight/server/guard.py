@@ -69,7 +69,7 @@ class Guard:
                 exchange.check_size(float(length))
         except ProblemError as problem:
             app = self._refuse(request, problem)
-        await app(scope, exchange.receive, exchange.send)
+        return await app(scope, exchange.receive, exchange.send)
 
     def _check_host(self, request: Request) -> None:
         """DNS rebinding needs a name, so any address may be asked for."""
