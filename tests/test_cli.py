@@ -4,6 +4,7 @@ import resource
 import signal
 import subprocess
 import sys
+import time
 from importlib.metadata import version
 
 import pytest
@@ -59,6 +60,7 @@ def test_an_interrupted_run_leaves_the_old_output_and_no_trace(tmp_path, number)
     with start("storms", "records", "-", "-o", out, **pipes, **default) as process:
         process.stdin.write(unpacked(CAPTURE))
         wait_for(lambda: len(names_in(tmp_path)) == 2)
+        time.sleep(1)  # so that it is most likely waiting for more
         process.send_signal(number)
         assert process.wait(30) == 128 + number
         assert b"Traceback" not in process.stderr.read()

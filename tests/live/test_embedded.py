@@ -199,7 +199,10 @@ def test_a_model_that_would_accuse_everybody_is_refused(data, tmp_path, cellsigh
     replace(bundled, metadata={**bundled.metadata, "threshold": 1e-300}).save(
         tmp_path / "rash.model"
     )
-    watch(CAPTURE, data=data, exit_at_end=True)
+    times = [(n, THEN + n + at) for n in range(30) for at in (0, 31, 140, 185, 390)]
+    records = [{"imsi": f"00101{n:010}", "time": time} for n, time in times]
+    (table := tmp_path / "innocents.csv").write_bytes(b"imsi,time\n" + as_csv(records))
+    watch(table, data=data, exit_at_end=True)
     done = cellsight("models", "add", tmp_path / "rash.model", "--data", data)
     assert (done.returncode, "--force" in done.stderr) == (1, True)
     assert Store(data).models.in_force("storms") is None

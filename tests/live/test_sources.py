@@ -202,15 +202,15 @@ def test_amarisoft_s_log_get_across_a_lost_connection(data):
 
 @pytest.fixture
 def namespaces():
-    """Two of them, joined by the veth pair `out` and `tap`, and to nothing else."""
+    """Two of them, joined by the veth pair `mirror` and `tap`, and to nothing else."""
     if os.geteuid() or not all(map(shutil.which, ("ip", "tcpdump", "tcpreplay"))):
         missing("root, iproute2, tcpdump and tcpreplay")
     sender, monitor = names = [f"cellsight-{role}-{os.getpid()}" for role in ("core", "tap")]
     try:
         for command in (
             *(f"netns add {name}" for name in names),
-            f"-n {sender} link add out type veth peer name tap netns {monitor}",
-            f"-n {sender} link set out up",
+            f"-n {sender} link add mirror type veth peer name tap netns {monitor}",
+            f"-n {sender} link set mirror up",
             f"-n {monitor} link set tap up",
         ):
             subprocess.run(["ip", *command.split()], check=True)
@@ -251,10 +251,10 @@ def test_a_capture_replayed_onto_an_interface(
                 "tcpreplay",
                 "--quiet",
                 "--timer=nano",
-                "--intf1=out",
+                "--intf1=mirror",
                 tmp_path / "storm.pcap",
             ]
-            subprocess.run([*sender, *replay], check=True, capture_output=True)
+            subprocess.run([*sender, *replay], check=True)
         finally:
             process.send_signal(signal.SIGTERM)
     assert process.returncode == 0

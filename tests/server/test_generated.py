@@ -7,14 +7,12 @@ from hypothesis import strategies as st
 from schemathesis import GenerationMode
 
 from tests.server.conftest import TOKEN
-from tests.server.nwdaf.test_generated import CHECKS
+from tests.server.nwdaf.test_generated import CHECKS, MODES
 
 
-@pytest.mark.parametrize("mode", GenerationMode)
+@pytest.mark.parametrize("mode", MODES)
 def test_no_request_causes_a_server_error_or_an_undescribed_answer(request, serve, data, mode):
     is_thorough = request.config.getoption("--thorough")
-    if not is_thorough and mode == GenerationMode.NEGATIVE:
-        pytest.skip("only with --thorough")
     client = serve(data)
     incidents = client.get("/api/incidents").json()["incidents"]
     real = {key: [it[key] for it in incidents if it[key]] for key in ("id", "subscriber")}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import signal
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -76,6 +77,8 @@ def reading(inputs: Iterable[str]) -> Iterator[list[Source]]:
     from cellsight.files import find_sources
 
     sources = find_sources(inputs)
+    # Polars has set its own handler by now, with which Ctrl-C would not end a wait on a pipe.
+    signal.siginterrupt(signal.SIGINT, True)
 
     class Following(Progress):
         def get_renderables(self) -> Iterable[RenderableType]:

@@ -18,6 +18,7 @@ from schemathesis.specs.openapi.checks import (
 from tests.server.conftest import TOKEN
 from tests.server.nwdaf.consumer import ABNORMAL, EVENTS, INFO, STORM, Nf, offender, record, storm
 
+MODES = [GenerationMode.POSITIVE, pytest.param(GenerationMode.NEGATIVE, marks=pytest.mark.thorough)]
 CHECKS = [
     not_a_server_error,
     status_code_conformance,
@@ -46,21 +47,19 @@ def operation_of(spec, file, path, method):
     return schemathesis.openapi.from_dict(whole)[path][method]
 
 
-@pytest.mark.parametrize("mode", GenerationMode)
+@pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(
     ("file", "path", "method"),
     [
         (INFO, "/analytics", "get"),
-        (EVENTS, "/subscriptions", "post"),
-        (EVENTS, "/subscriptions/{subscriptionId}", "put"),
+        pytest.param(EVENTS, "/subscriptions", "post", marks=pytest.mark.thorough),
+        pytest.param(EVENTS, "/subscriptions/{subscriptionId}", "put", marks=pytest.mark.thorough),
     ],
 )
 def test_no_request_causes_a_server_error(
     request, store, serve, spec, inbox, file, path, method, mode
 ):
     is_thorough = request.config.getoption("--thorough")
-    if not is_thorough and (method != "get" or mode == GenerationMode.NEGATIVE):
-        pytest.skip("only with --thorough")
     record(store, offender(1, network_incident="s"), storm("s", dnn={"internet": 1}))
     nf = Nf(serve(store.database.folder, allowed_hosts=[inbox.uri.split("/")[2]]), spec)
     own = nf.subscribe(inbox.uri).rpartition("/")[2]

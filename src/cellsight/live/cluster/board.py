@@ -5,6 +5,7 @@ checkpoint does not yet cover. Every write is idempotent, since redis-py repeats
 """
 
 import logging
+import time
 from collections.abc import Callable, Mapping
 from threading import Event
 from typing import Any, Literal, NamedTuple, Self, TypeVar
@@ -14,7 +15,7 @@ import redis
 from pydantic import SecretStr
 
 from cellsight.errors import InputError
-from cellsight.live.cluster.kafka import StoppedError
+from cellsight.live.cluster.kafka import TIMEOUT_S, StoppedError
 from cellsight.live.ordering import BEGINNING
 from cellsight.settings import Cluster
 from cellsight.tables.writing import to_json_lines
@@ -62,10 +63,24 @@ def connect(url: SecretStr, options: Mapping[str, Any]) -> Any:
     timeouts = {"socket_timeout": 15, "socket_connect_timeout": 5}
     try:
         client = redis.Redis.from_url(url.get_secret_value(), **{**timeouts, **options})
-        client.ping()
+        _greet(client)
     except (redis.RedisError, ValueError, TypeError) as error:
         raise InputError("Redis", f"cannot be used: {error}") from None
     return client
+
+
+def _greet(client: Any) -> None:
+    """It may be restarting, so it gets as long to answer as Kafka does."""
+    deadline = time.monotonic() + TIMEOUT_S
+    while True:
+        try:
+            client.ping()
+        except redis.ConnectionError as error:
+            if isinstance(error, redis.AuthenticationError) or time.monotonic() > deadline:
+                raise
+            time.sleep(0.2)
+        else:
+            return
 
 
 class Board:

@@ -68,6 +68,8 @@ class _Worker:
         self._has_joined = self._is_busy = False
         self._consumer = stack.enter_context(closing(topics.consumer(is_member=True)))
         self._deputy = stack.enter_context(deputy(station, topics))
+        self._is_leaving = False
+        stack.callback(setattr, self, "_is_leaving", True)
         self._consumer.subscribe(
             [topics.records], on_assign=self._assign, on_revoke=self._give_up, on_lost=self._give_up
         )
@@ -211,7 +213,8 @@ class _Worker:
 
     def _assign(self, consumer: Consumer, assigned: list[TopicPartition]) -> None:
         self._has_joined = True
-        if not assigned:
+        # Closing the consumer delivers any assignment that is under way.
+        if self._is_leaving or not assigned:
             return
         self._hear_all_alerts()  # slice misuse goes on from the incidents that are open
         if any(it.partition == 0 for it in assigned):
