@@ -32,7 +32,9 @@ from cellsight.live.station import Every, Station
 MAX_UNKEPT_ROWS = 2 * CHECKPOINT_ROWS
 """Of one partition, in Redis. Past this it waits for the others, so that Redis stays small."""
 
-_BATCH_MESSAGES = 200_000
+_BATCH_RECORDS = 450_000
+"""In one step. A message may hold one record or thousands, so its size is learnt as they come."""
+_FEWEST_MESSAGES = 16
 _WAIT_S = 0.05
 _REPOST_S = 1
 """An unchanged flag is posted this often all the same, to notice a Redis that has lost it."""
@@ -66,6 +68,7 @@ class _Worker:
         self._owned: dict[int, _Owned] = {}
         self._judging: Judging | None = None
         self._has_joined = self._is_busy = False
+        self._messages_at_once = _FEWEST_MESSAGES
         self._consumer = stack.enter_context(closing(topics.consumer(is_member=True)))
         self._deputy = stack.enter_context(deputy(station, topics))
         self._is_leaving = False
@@ -79,9 +82,15 @@ class _Worker:
         return [self._health, *(first.partition.reported.values() if first else ())]
 
     def step(self) -> None:
+        heard, count = self._health.records, 0
         for number, (messages, is_at_end) in self._fetch().items():
             self._check_for_gap(number, messages)
             self._owned[number].partition.take(messages, is_at_end=is_at_end)
+            count += len(messages)
+        if records := self._health.records - heard:
+            self._messages_at_once = max(
+                min(count * _BATCH_RECORDS // records, 8 * count), _FEWEST_MESSAGES
+            )
         for number, owned in list(self._owned.items()):
             self._post(number, owned)
         if 0 in self._owned and not self._judging:
@@ -142,7 +151,9 @@ class _Worker:
         before = dict(self._owned)
         fetched: dict[int, list[Message]] = {}
         ends = {}
-        for message in self._consumer.consume(_BATCH_MESSAGES, 0 if self._is_busy else _WAIT_S):
+        for message in self._consumer.consume(
+            self._messages_at_once, 0 if self._is_busy else _WAIT_S
+        ):
             if not (error := message.error()):
                 fetched.setdefault(message.partition() or 0, []).append(message)
             elif error.code() == KafkaError._PARTITION_EOF:
