@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -48,6 +49,8 @@ def cellsight():
         command = [sys.executable, "-m", "cellsight", *map(str, arguments)]
         done = subprocess.run(command, input=stdin, capture_output=True, check=False)
         done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+        # Whichever test comes first on a new machine would see it.
+        done.stderr = re.sub(r".*Compiling for this processor.*\n", "", done.stderr)
         return done
 
     return run

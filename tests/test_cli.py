@@ -10,9 +10,15 @@ from importlib.metadata import version
 import pytest
 from typer.main import get_command
 
+from cellsight import storms
 from cellsight.cli import app
 from cellsight.demo import CAPTURE
 from tests.live.running import start, unpacked, wait_for
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _compiled():
+    storms.records(CAPTURE)
 
 
 def names_in(folder):
