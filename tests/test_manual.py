@@ -32,7 +32,7 @@ def samples(tmp_path):
     (tmp_path / "export.csv").write_text("Teilnehmer;Beginn\n262011234567890;03.09.2021 16:11:56\n")
     offenders = storms.detect(CAPTURE)["imsi"].drop_nulls()
     labels = ["imsi,label", *(f"{imsi},storm" for imsi in offenders)]
-    (tmp_path / "labels.csv").write_text("\n".join(labels))
+    (tmp_path / "offenders.csv").write_text("\n".join(labels))
     return tmp_path
 
 
