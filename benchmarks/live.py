@@ -33,7 +33,7 @@ seconds = 600
 period_s = [1, 7]
 """
 _XDR = ("imsi", "gnb_ip", "amf_ip", "smf_ip", "upf_ip")
-_JSON_RECORDS, _PEER_RECORDS = 3_000_000, 300_000
+_JSON_RECORDS, _PEER_RECORDS = 1_800_000, 300_000
 _QUIX = "quixstreams==3.28.1"
 
 
