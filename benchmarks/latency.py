@@ -34,6 +34,7 @@ def figures(bench: Bench, url: str) -> Iterator[Figure]:
     def produce(records: list[dict]) -> None:
         for record in records:
             producer.produce(url.split("/")[3], json.dumps(record), record["imsi"])
+        producer.poll(0)
 
     feed.write_bytes(b"")
     for name, source, send in ("a growing table", feed, append), ("Kafka", url, produce):

@@ -54,6 +54,8 @@ class Judging:
         self._station, self._topics, self._board, self._health = station, topics, board, health
         self._partitions, self._sender = partitions, sender
         self._is_checkpoint = Every(station.settings.checkpoint_s, wait=True)
+        self.has_sent = False
+        """Whether the last step gave alerts."""
         self._restore()
 
     def _restore(self) -> None:
@@ -80,6 +82,7 @@ class Judging:
 
     def step(self) -> bool:
         """Judge what every partition has got to. Gives whether there was any."""
+        self.has_sent = False
         if not self._refill():
             self._restore()
             return True
@@ -114,6 +117,7 @@ class Judging:
 
     def _send(self, alerts: pl.DataFrame) -> None:
         send_alerts(self._sender, self._topics, alerts)
+        self.has_sent = True
 
     def _refill(self) -> bool:
         """False if another worker has checkpointed further, and taken rows away."""

@@ -35,7 +35,7 @@ MAX_UNKEPT_ROWS = 2 * CHECKPOINT_ROWS
 _BATCH_RECORDS = 450_000
 """In one step. A message may hold one record or thousands, so its size is learnt as they come."""
 _FEWEST_MESSAGES = 16
-_WAIT_S = 0.05
+_WAIT_S, _ECHO_S = 0.05, 0.02
 _REPOST_S = 1
 """An unchanged flag is posted this often all the same, to notice a Redis that has lost it."""
 
@@ -103,15 +103,20 @@ class _Worker:
                 self._health,
             )
         self._is_busy = bool(self._judging and self._judging.step())
-        self._alerts.pass_on(self._station.publish)
+        # What was just sent is worth a short wait, or it would be told a whole step later.
+        has_sent = bool(self._judging and self._judging.has_sent)
+        self._alerts.pass_on(self._station.publish, _ECHO_S * has_sent)
         if any(owned.is_paused for owned in self._owned.values()):
             self._follow_checkpoint()
 
     def keep_house(self) -> None:
         station = self._station
         station.keep_house(self.healths())
+        enough_at = time.monotonic() + _WAIT_S
         for number, owned in self._owned.items():
-            station.store.procedures.gather(owned.partition.name)
+            # Partitions fall due together. With alerts waiting on this, they take turns.
+            if time.monotonic() < enough_at or not owned.partition.is_at_end:
+                station.store.procedures.gather(owned.partition.name)
             owned.partition.mark()
             end = self._consumer.get_watermark_offsets(self._named(number), cached=True)[1]
             station.metrics.behind[number] = max(end - max(owned.partition.next_offset, 0), 0)
