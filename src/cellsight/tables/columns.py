@@ -38,7 +38,7 @@ class Column:
 
     def nulls(self, rows: int) -> pl.Series:
         """What stands for it where a table lacks it."""
-        return pl.Series(self.name, dtype=_type_of(self.kind)).clear(rows)
+        return _null_of(self.kind).new_from_index(0, rows).alias(self.name)
 
 
 @dataclass(frozen=True)
@@ -123,8 +123,8 @@ def locate(
 
 
 @cache
-def _type_of(kind: Kind) -> pl.DataType:
-    return kind(pl.Series(dtype=pl.String), Context()).dtype
+def _null_of(kind: Kind) -> pl.Series:
+    return kind(pl.Series(dtype=pl.String), Context()).clear(1)
 
 
 def requirements(columns: Iterable[Column]) -> dict[str, list[Column]]:

@@ -167,6 +167,10 @@ def _spell_address(cell: str) -> str | None:
     with suppress(ValueError):
         if re.fullmatch(r"0[xX][0-9a-fA-F]{8}", cell):
             return str(ipaddress.IPv4Address(int(cell, 16)))
+        # In exponent form, only a number that still has every digit.
+        spelled = re.fullmatch(r"(\d)[.,](\d+)[eE]\+?0?(\d)", cell)
+        if spelled and len(spelled[2]) >= int(spelled[3]):
+            return str(ipaddress.IPv4Address(int(spelled[1] + spelled[2][: int(spelled[3])])))
         found = ipaddress.ip_address(re.sub(r"\b0+(?=\d)", "", cell))
         return str(getattr(found, "ipv4_mapped", None) or found)
     return None
