@@ -8,6 +8,7 @@ import socket
 import subprocess
 import time
 from dataclasses import replace
+from threading import Event
 from urllib.request import ProxyHandler, build_opener
 
 import polars as pl
@@ -16,6 +17,9 @@ import pytest
 from cellsight import InputError, slices, storms
 from cellsight.demo import CAPTURE, LOG
 from cellsight.live import watch
+from cellsight.live.sources.feeds import Surroundings
+from cellsight.live.tap import Tap
+from cellsight.settings import load_settings
 from cellsight.store import Store
 from cellsight.storms.models import MODELS
 from tests.live.running import (
@@ -290,3 +294,14 @@ def test_a_replay_is_flowing_until_it_is_played_out(data):
         until(lambda: len(procedures_in(data)) and states())
         time.sleep(1.5)
         assert states() == ["flowing"]
+
+
+@pytest.mark.parametrize("speed", [None, 1e9])
+def test_a_replay_promises_no_time_past_its_last_row(tmp_path, speed):
+    """A collector that is started again must come as far, or its partitions wait for ever."""
+    (table := tmp_path / "xdr.csv").write_bytes(b"imsi,time\n" + as_csv(loop(IMSI, THEN, 10)))
+    settings = load_settings(sources=[str(table)], exit_at_end=True, speed=speed)
+    tap = Tap(Surroundings(settings, None, None, Event()), None)
+    while not tap.has_ended:
+        *_, stretch = tap.poll()
+    assert stretch.through == (THEN + 18) * 10**9

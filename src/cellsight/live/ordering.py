@@ -98,6 +98,11 @@ class Sequencer:
     def __len__(self) -> int:
         return sum(map(len, self._waiting))
 
+    @property
+    def newest(self) -> int:
+        """The last `seq` among the rows that wait."""
+        return max((rows["seq"][-1] for rows in self._waiting), default=BEGINNING)
+
     def add(self, procedures: pl.DataFrame, seq: Ints | None = None) -> int:
         """Gives how many are late. `seq` is a collector's own; other rows keep their order."""
         if seq is None:

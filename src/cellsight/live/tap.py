@@ -90,7 +90,7 @@ class Tap:
                 yield from self._admit(procedures)
         for feed in list(self._tables):
             yield from self._read_table(feed)
-        self._reached_us = min(self._watermark_us(), self._pace.now_us() if self._pace else inf)
+        self._reached_us = min(self._watermark_us(), self._played_us())
         stretch = self._take(self._reached_us)
         if self._pace and len(self._sequencer):
             self._note_replay()
@@ -194,6 +194,12 @@ class Tap:
         if captures.is_holding or (not lanes and captures.now_us > -inf):
             return self._watermark.of(lanes, captures.now_us - 1)
         return self._watermark.of(lanes)
+
+    def _played_us(self) -> float:
+        """A replay ends at its last row, so that a second one comes exactly as far."""
+        now_us = self._pace.now_us() if self._pace else inf
+        is_over = self._watermark_us() == inf and to_seq(now_us) >= self._sequencer.newest
+        return inf if is_over else now_us
 
     def _take(self, watermark_us: float) -> Stretch:
         rows = self._sequencer.take(None if watermark_us == inf else to_seq(watermark_us))
