@@ -56,8 +56,9 @@ def _options(
 
 def main() -> None:
     # Importing Numba and Polars makes a million objects that last. Searching them for cycles,
-    # again and again and then at exit, would take a third of a short run.
-    gc.set_threshold(200_000)
+    # again and again and then at exit, would take a third of a short run. The older
+    # generations then come round sooner, or forgotten subscribers would pile up by the gigabyte.
+    gc.set_threshold(200_000, 1, 1)
     atexit.register(gc.freeze)
     # As an exception, so that a half-written output is removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
