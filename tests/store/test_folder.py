@@ -1,5 +1,6 @@
 import sqlite3
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
 import pytest
@@ -71,6 +72,13 @@ def test_only_the_newest_dead_letters_are_kept(store, monkeypatch):
         store.keep_dead_letter("source", line, "reason", bytes(10_000))
     kept = store.database.query("SELECT place, length(content) FROM dead_letters ORDER BY 1")
     assert list(map(tuple, kept)) == [("b", 4096), ("c", 4096)]
+
+
+def test_many_may_make_one_folder_at_once(tmp_path):
+    folders = [tmp_path / str(number // 4) for number in range(80)]
+    with ThreadPoolExecutor(4) as threads:
+        stores = list(threads.map(lambda it: Store(it, create=True), folders))
+    assert {store.database.query("PRAGMA user_version")[0][0] for store in stores} == {1}
 
 
 def test_a_later_format_is_refused(store):

@@ -1,5 +1,6 @@
 """The SQLite file of a data folder, shared by threads and by processes."""
 
+import fcntl
 import json
 import os
 import sqlite3
@@ -25,20 +26,33 @@ def open_private(path: Path, mode: str) -> BinaryIO:
     return cast(BinaryIO, open(path, mode, opener=lambda name, flags: os.open(name, flags, 0o600)))
 
 
+@contextmanager
+def _taking_turns_at(folder: Path) -> Iterator[None]:
+    """SQLite does not wait for a rival while it turns to WAL: it fails at once."""
+    folder.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        # A child that was forked meanwhile has a copy, so closing alone would not unlock it.
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)
+
+
 class Database:
     def __init__(self, folder: Path, *, create: bool) -> None:
         self.folder = folder
         self._local = threading.local()
-        if not (folder / FILE_NAME).exists():
-            if not create:
-                raise InputError(folder, "is not a data folder: `cellsight watch` makes one")
-            with self.explaining():
-                folder.mkdir(parents=True, exist_ok=True)
+        if not (create or (folder / FILE_NAME).exists()):
+            raise InputError(folder, "is not a data folder: `cellsight watch` makes one")
+        with self.explaining(), _taking_turns_at(folder):
+            if not (folder / FILE_NAME).exists():
                 if not any(folder.iterdir()):
                     folder.chmod(0o700)
                 open_private(folder / FILE_NAME, "ab").close()
-        if not self.query("SELECT 1 FROM sqlite_schema LIMIT 1"):
-            self._lay_out()
+            if not self.query("SELECT 1 FROM sqlite_schema LIMIT 1"):
+                self._lay_out()
         application, version = self._version()
         if application != _APPLICATION_ID:
             raise InputError(folder, f"has a {FILE_NAME} that is not cellsight's")
@@ -111,9 +125,7 @@ class Database:
     def _lay_out(self) -> None:
         self.query("PRAGMA journal_mode = WAL")
         with self.writing() as db:
-            # Another process may have got here first.
-            if not db.execute("SELECT 1 FROM sqlite_schema").fetchone():
-                for statement in (files(__package__) / "schema.sql").read_text().split(";\n"):
-                    db.execute(statement)
-                db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-                db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+            for statement in (files(__package__) / "schema.sql").read_text().split(";\n"):
+                db.execute(statement)
+            db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+            db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
