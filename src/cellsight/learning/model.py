@@ -158,8 +158,8 @@ def _read(archive: zipfile.ZipFile, name: str) -> bytes:
 
 
 def _element_of(array_type: Any) -> Any:
-    _shape, dtype = get_args(array_type)
-    return get_args(dtype)[0]
+    """NumPy's versions differ in how deep `NDArray[element]` keeps it."""
+    return _element_of(inner[-1]) if (inner := get_args(array_type)) else array_type
 
 
 def _expect(value: Any, kind: type) -> Any:
