@@ -90,7 +90,7 @@ class Tap:
                 yield from self._admit(procedures)
         for feed in list(self._tables):
             yield from self._read_table(feed)
-        self._reached_us = min(self._watermark_us(), self._played_us())
+        self._reached_us = self._as_played(self._watermark_us())
         stretch = self._take(self._reached_us)
         if self._pace and len(self._sequencer):
             self._note_replay()
@@ -195,11 +195,11 @@ class Tap:
             return self._watermark.of(lanes, captures.now_us - 1)
         return self._watermark.of(lanes)
 
-    def _played_us(self) -> float:
+    def _as_played(self, watermark_us: float) -> float:
         """A replay ends at its last row, so that a second one comes exactly as far."""
         now_us = self._pace.now_us() if self._pace else inf
-        is_over = self._watermark_us() == inf and to_seq(now_us) >= self._sequencer.newest
-        return inf if is_over else now_us
+        is_over = watermark_us == inf and to_seq(now_us) >= self._sequencer.newest
+        return inf if is_over else min(watermark_us, now_us)
 
     def _take(self, watermark_us: float) -> Stretch:
         rows = self._sequencer.take(None if watermark_us == inf else to_seq(watermark_us))
