@@ -21,7 +21,7 @@ from cellsight.store import Store
 from services import Services
 
 _SCENARIO = """
-seconds = 14400
+seconds = 43200
 [network]
 subscribers = 625000
 gnbs = 1500
@@ -43,7 +43,7 @@ def rows(bench: Bench) -> Iterator[Row | Figure]:
         print("\nLeft out, since Kafka and Redis are not running: run `make services` first.")
         return
     os.environ["CELLSIGHT_CLUSTER__REDIS"] = servers.redis_url
-    table = bench.made("network.parquet", _simulate)
+    table = bench.made("half-day.parquet", _simulate)
     count = pl.scan_parquet(table).select(pl.len()).collect().item()
     yield Row("Embedded, from a table", count, "records", _watch(bench, table, count))
 

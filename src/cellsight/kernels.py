@@ -12,8 +12,9 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba.core import event
-from numba.extending import register_jitable
+from numba.extending import intrinsic, register_jitable
 from numpy.typing import NDArray
 
 Bytes = NDArray[np.uint8]
@@ -22,6 +23,9 @@ Rows = NDArray[Any]
 """A NumPy structured array."""
 Row = Any
 """One element of `Rows`. Kernels read and write its fields as attributes."""
+
+AHEAD = 8
+"""How many turns of a loop it takes for a `prefetch` to arrive."""
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -43,6 +47,22 @@ def helper(function: _Function) -> _Function:
 def unchecked(function: _Function) -> _Function:
     """A `helper` that LLVM can vectorise. It must keep its own indices in range, for any input."""
     return cast(_Function, register_jitable(boundscheck=False, **_OPTIONS)(function))
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Have the processor begin to load `array[index]`. It is a hint, so any index is safe."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        items = context.make_array(signature.args[0])(context, builder, values[0]).data
+        address = builder.bitcast(builder.gep(items, [values[1]]), ir.IntType(8).as_pointer())
+        to_read, into_every_cache, as_data = map(ir.IntType(32), (0, 3, 1))
+        operands = [address, to_read, into_every_cache, as_data]
+        shape = ir.FunctionType(ir.VoidType(), [it.type for it in operands])
+        hint = builder.module.declare_intrinsic("llvm.prefetch", [address.type], shape)
+        builder.call(hint, operands)
+
+    return numba.void(array, numba.intp), emit
 
 
 @cache

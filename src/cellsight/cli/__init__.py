@@ -5,6 +5,7 @@ Commands import the package inside their bodies, so that `--help` answers at onc
 
 import atexit
 import gc
+import os
 import signal
 import sys
 from typing import Annotated
@@ -60,6 +61,8 @@ def main() -> None:
     # generations then come round sooner, or forgotten subscribers would pile up by the gigabyte.
     gc.set_threshold(200_000, 1, 1)
     atexit.register(gc.freeze)
+    # No matrix here is large, and OpenBLAS's idle threads would spin for 0.2 s at every start.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # As an exception, so that a half-written output is removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     show_log()

@@ -8,7 +8,6 @@ import itertools
 import os
 import time
 from collections.abc import Iterator
-from io import BytesIO
 from typing import NamedTuple
 from uuid import uuid4
 
@@ -18,6 +17,7 @@ import polars as pl
 from cellsight.kernels import Ints
 from cellsight.signalling.procedures import SCHEMA
 from cellsight.store.database import Database, open_private
+from cellsight.tables.writing import to_parquet
 
 STORED_SCHEMA = pl.Schema({**SCHEMA, "seq": pl.Int64()})
 """`seq` orders a stream's rows. It is the time at which each settled, in ns, made unique."""
@@ -137,13 +137,12 @@ class Procedures:
 
     def _write(self, rows: pl.DataFrame) -> str:
         date = str(np.datetime64(rows["seq"][0] // _DAY_NS, "D"))
-        content = BytesIO()
-        rows.write_parquet(content, compression="lz4")
+        content = to_parquet(rows, "lz4")
         with self._database.explaining():
             path = self._database.subfolder(_FOLDER, date) / f"{uuid4().hex}.parquet"
             try:
                 with open_private(path, "xb") as file:
-                    file.write(content.getbuffer())
+                    file.write(content)
                     file.flush()
                     os.fsync(file.fileno())
             except OSError:

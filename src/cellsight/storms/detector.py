@@ -32,10 +32,13 @@ BATCH_ROWS = 1 << 17
 """Bounds the feature buffer at 20 MB, however large a frame is handed in."""
 
 # The columns of a scored frame: those of both methods, then each one's own.
-_KEPT = ("clock", "key", "subscriber", "imsi", "failed", "messages", *PLACES)
+_KEPT = ("clock", "key", "failed", "messages", *PLACES)
+_NAMES = ("subscriber", "imsi")
 _NARROWED = (pl.col("kind", "session").cast(pl.Int8), pl.when("failed").then("cause"))
 _KEPT_BY_PAPER = ("time", "bearer_time")
 _KEPT_BY_DEFAULT = ("score", "flagged", "began", "faulted", "aliases", "pei", *RECALLED)
+# Names are much of what a cluster passes on. Only these rows can begin an episode or rename one.
+_TELLING_NAMES = pl.when(pl.col("flagged") | pl.col("aliases").is_not_null()).then(pl.col(_NAMES))
 
 
 def score_rows(estimator: Estimator, windowed: Windowed) -> pl.Series:
@@ -69,17 +72,19 @@ class Scorer:
             return pl.concat(map(self.push, procedures.iter_slices(BATCH_ROWS)))
         events, seq = to_events(procedures), ["seq"] if "seq" in procedures else []
         if self._model.method == "paper":
-            events = _without_echoes(events).filter(CREATED)
-            return events.select(*_KEPT, *_KEPT_BY_PAPER, *seq, *_NARROWED)
+            events = without_echoes(events).filter(CREATED)
+            return events.select(*_KEPT, *_NAMES, *_KEPT_BY_PAPER, *seq, *_NARROWED)
         windowed = self._windows.push(events)
         score = score_rows(self._model.estimators[ESTIMATOR], windowed)
         flagged = pl.Series("flagged", score.to_numpy() >= self._model.metadata["threshold"])
-        events = _without_echoes(windowed.events.hstack([score, flagged]))
-        return events[[*_KEPT, *_KEPT_BY_DEFAULT, *seq]].hstack(events.select(*_NARROWED, **TRAITS))
+        events = without_echoes(windowed.events.hstack([score, flagged]))
+        derived = events.select(_TELLING_NAMES, *_NARROWED, **TRAITS)
+        return events[[*_KEPT, *_KEPT_BY_DEFAULT, *seq]].hstack(derived)
 
 
-def _without_echoes(events: pl.DataFrame) -> pl.DataFrame:
-    return events.filter(pl.col("is_echo").ne_missing(True)) if "is_echo" in events else events
+def without_echoes(rows: pl.DataFrame) -> pl.DataFrame:
+    has_any = "is_echo" in rows and rows["is_echo"].any()
+    return rows.filter(pl.col("is_echo").ne_missing(True)) if has_any else rows
 
 
 def _same_method(model: Model, method: str) -> Model:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from cellsight.kernels import Ints, Rows, helper, kernel
+from cellsight.kernels import AHEAD, Ints, Rows, helper, kernel, prefetch
 from cellsight.storms.events import Links
 from cellsight.storms.keys import Keys
 from cellsight.storms.snapshot import saved
@@ -75,7 +75,7 @@ class Slots:
         if wanted > size >= self.limit:
             stale = np.argsort(self._seen, kind="stable")[: size // 5]
             self._warn_of_overflow()
-        self.rows[stale] = 0
+        self.rows.view(np.uint8).reshape(-1, self.rows.itemsize)[stale] = 0
         self._seen[stale] = _VACANT
         if size < (wanted := min(wanted, self.limit)):
             # In place: a copy would hold the largest array of the process twice.
@@ -125,8 +125,12 @@ def _assign(
     slots: Ints,
 ) -> tuple[int, int]:
     """Fill `slots` until no free one is left. Gives how far it got, and how many it took."""
-    used = 0
+    used, last, mask = 0, len(keys) - 1, len(index) - 1
     for row in range(start, len(keys)):
+        prefetch(index, keys[min(row + 2 * AHEAD, last)] & mask)
+        likely_slot = index[keys[min(row + AHEAD, last)] & mask] - 1
+        prefetch(owners, likely_slot)
+        prefetch(seen, likely_slot)
         at = _probe(index, owners, keys[row])
         if not index[at]:
             if not wanted[row]:

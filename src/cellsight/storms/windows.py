@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from cellsight.kernels import Ints, Row, Rows, helper, kernel
+from cellsight.kernels import AHEAD, Ints, Row, Rows, helper, kernel, prefetch
 from cellsight.storms.events import (
     ESTABLISH,
     HANDOVER,
@@ -119,6 +119,7 @@ def _slide(
     count = link = 0
     past, repeats = scratch[0], scratch[1]
     for row in range(len(slots)):
+        prefetch(subscribers, slots[min(row + AHEAD, len(slots) - 1)])
         subscriber = subscribers[slots[row]]
         while link < len(link_rows) and link_rows[link] == row:
             if link_slots[link] not in (NO_SLOT, slots[row]):

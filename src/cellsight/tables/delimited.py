@@ -67,14 +67,15 @@ def _batches(
                 raise InputError(source.name, f"row {row} opens a quote that never closes")
             source.losses["last rows that were cut short"] += 1
             return
+        # Polars' own "utf8-lossy" checks cell by cell, which doubles its time.
+        text = block.decode(errors="replace").encode()
         try:
             cells = pl.read_csv(
-                b"".join([header, block, b"" if is_ended else line_end]),
+                b"".join([header, text, b"" if is_ended else line_end]),
                 columns=[*positions, width],
                 separator=separator,
                 eol_char=line_end.decode(),
                 infer_schema=False,
-                encoding="utf8-lossy",
                 truncate_ragged_lines=True,
             )
         except pl.exceptions.PolarsError:

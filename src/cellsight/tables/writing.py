@@ -4,10 +4,11 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from io import BytesIO
 from itertools import chain
 from pathlib import Path
 from queue import Full, Queue
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 import polars as pl
 import polars.selectors as cs
@@ -40,6 +41,12 @@ def check_output(out: str | os.PathLike[str]) -> None:
 
 def to_json_lines(frame: pl.DataFrame) -> bytes:
     return frame.with_columns(cs.datetime().dt.to_string(RFC_3339)).write_ndjson().encode()
+
+
+def to_parquet(frame: pl.DataFrame, compression: Literal["lz4", "zstd"]) -> bytes:
+    """Also for frames that are only passed on: it is read thrice as fast as compressed Arrow."""
+    frame.write_parquet(content := BytesIO(), compression=compression)
+    return content.getvalue()
 
 
 def _writer_for(out: str | os.PathLike[str]) -> _Writer:

@@ -18,7 +18,7 @@ from cellsight.errors import InputError
 from cellsight.live.cluster.kafka import TIMEOUT_S, StoppedError
 from cellsight.live.ordering import BEGINNING
 from cellsight.settings import Cluster
-from cellsight.tables.writing import to_json_lines
+from cellsight.tables.writing import to_json_lines, to_parquet
 
 _ENTRIES_AT_ONCE = 16
 
@@ -91,7 +91,7 @@ class Board:
 
     def post(self, partition: int, since: int | None, flag: Flag, scored: pl.DataFrame) -> bool:
         """Add what follows `since`. False if Redis has lost what came before it."""
-        content = scored.write_ipc(None, compression="lz4").getvalue() if len(scored) else b""
+        content = to_parquet(scored, "lz4") if len(scored) else b""
         arguments: list[int | str | bytes] = [
             partition,
             "" if since is None else f"{since:020}",
@@ -115,7 +115,7 @@ class Board:
         posted = {
             partition: Posted(
                 Flag.parse(text) if (text := flags.get(b"%d" % partition)) else Flag(),
-                [pl.read_ipc(fields[b"rows"]) for _, fields in entries],
+                [pl.read_parquet(fields[b"rows"]) for _, fields in entries],
                 len(entries) < _ENTRIES_AT_ONCE,
             )
             for partition, entries in zip(after, streams, strict=True)

@@ -1,4 +1,4 @@
-"""What a collector sends: a JSON header that says what it is, and many records as Arrow IPC."""
+"""What a collector sends: a JSON header that says what it is, and many records as Parquet."""
 
 import time
 from collections import Counter
@@ -12,13 +12,16 @@ from cellsight.live.ordering import END
 from cellsight.live.sources.health import Health
 from cellsight.radio.records import KPI_FIELDS, conform
 from cellsight.store.procedures import STORED_SCHEMA
+from cellsight.tables.writing import to_parquet
 
 FORMAT_VERSION = 1
 HEADER = "cellsight"
 
 MAX_BYTES = 900_000
 """Under a broker's default limit of 1 MB for a message."""
-_MAX_ROWS = 16_384
+_USUAL_ROWS = 16_384
+MAX_ROWS = 1 << 21
+"""Parquet can claim any number in a few bytes. Only the echoes of one link could come near it."""
 
 _PROCEDURES = pl.Schema({**STORED_SCHEMA, "is_echo": pl.Boolean()})
 
@@ -59,12 +62,12 @@ class Envelope(BaseModel):
 
 def pack(rows: pl.DataFrame) -> Iterator[tuple[pl.DataFrame, bytes]]:
     """The rows in parts that fit a message, at least one. Rows of one `seq` stay together."""
-    size = _MAX_ROWS
+    size = _USUAL_ROWS
     while True:
         count = min(size, len(rows))
         if count and "seq" in rows:
             count = rows["seq"].search_sorted(rows["seq"][count - 1], "right")
-        value = rows[:count].write_ipc(None, compression="zstd").getvalue() if count else b""
+        value = to_parquet(rows[:count], "zstd") if count else b""
         if len(value) > MAX_BYTES and size > 1:
             size //= 2
             continue
@@ -83,11 +86,13 @@ def unpack(header: Any, value: bytes | None) -> tuple[Envelope, pl.DataFrame | N
     if not value:
         return envelope, None
     try:
-        rows = pl.read_ipc(value)
+        rows = pl.read_parquet(value, n_rows=MAX_ROWS + 1)
+        if len(rows) > MAX_ROWS:
+            raise UnreadableError(f"holds over {MAX_ROWS:,} records")
         if envelope.holds == "radio":
             return envelope, conform(rows, *[KPI_FIELDS] * ("dl_mbps" in rows))
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
-        raise UnreadableError(f"is not an Arrow table of {envelope.holds}") from None
+        raise UnreadableError(f"is not a Parquet table of {envelope.holds}") from None
     is_sound = rows.schema == _PROCEDURES and not (
         rows["seq"].has_nulls() or rows["settled_at"].has_nulls()
     )

@@ -17,6 +17,7 @@ from confluent_kafka import Message
 
 from cellsight.live.cluster.board import Flag, State
 from cellsight.live.cluster.messages import HEADER, Envelope, UnreadableError, unpack
+from cellsight.live.cluster.storing import Storing
 from cellsight.live.detection import MEMORY_NS
 from cellsight.live.ordering import (
     BEGINNING,
@@ -31,8 +32,7 @@ from cellsight.live.slicing import Slicing
 from cellsight.live.sources.health import Health
 from cellsight.live.sources.lines import read_rows
 from cellsight.live.station import Station
-from cellsight.store.procedures import Known
-from cellsight.storms.detector import Scorer
+from cellsight.storms.detector import Scorer, without_echoes
 from cellsight.storms.xdr import read_xdr
 from cellsight.tables import TableOptions
 
@@ -73,7 +73,7 @@ class Partition:
         self._json_heard_at = time.monotonic()
         self._at_end_since: float | None = None
         self._watermark, self._sequencer = Watermark(settings), Sequencer()
-        self._known = Known(station.store.procedures, name)
+        self.storing = Storing(station.store.procedures, name)
         self._model = station.models["storms"]
         self._scorer = Scorer(self._model)
         self._slicings: dict[str, tuple[Slicing, ExitStack]] = {}
@@ -84,7 +84,7 @@ class Partition:
     def is_at_end(self) -> bool:
         return self._at_end_since is not None
 
-    def take(self, messages: Sequence[Message], *, is_at_end: bool) -> None:
+    def take(self, messages: Sequence[Message], is_at_end: bool) -> None:
         foreign = []
         for message in messages:
             if (headers := message.headers()) and HEADER in (named := dict(headers)):
@@ -103,15 +103,17 @@ class Partition:
         limit, state = self._limit()
         rows = self._sequencer.take(limit)
         flag = Flag(max(self._sequencer.through, promised * (limit is None)), promised, state)
+        own = without_echoes(rows)
+        self.storing.add(own)
+        if state == "ended":
+            self.storing.save()  # the other workers may now exit, and would not take over
         if rows.is_empty():
             return rows, flag
-        own = rows.filter(pl.col("is_echo").ne_missing(True)) if "is_echo" in rows else rows
-        self._station.store.procedures.add(self._known.unseen(own), self.name, "")
         self._station.metrics.procedures += len(own)
         if (model := self._station.models["storms"]) is not self._model:
             self._scorer.use(model)
             self._model = model
-        return self._scorer.push(rows.with_columns(pl.col("^is_echo$").fill_null(False))), flag
+        return self._scorer.push(rows), flag
 
     def mark(self) -> None:
         """Note this offset as one that a replay may one day start from. Timelines must be saved."""
@@ -124,7 +126,7 @@ class Partition:
 
     def move_up(self, kept: int) -> bool:
         """The judge's checkpoint covers the rows up to `kept`. Gives whether `resume` moved."""
-        before = self.resume
+        before, kept = self.resume, min(kept, self.storing.through)
         while self._resumes and self._resumes[0][0] <= max(kept - MEMORY_NS, BEGINNING):
             self.resume = self._resumes.popleft()[1]
         return self.resume != before

@@ -3,8 +3,10 @@
 import logging
 import time
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from threading import Event
 
 import polars as pl
@@ -32,9 +34,14 @@ from cellsight.live.station import Every, Station
 MAX_UNKEPT_ROWS = 2 * CHECKPOINT_ROWS
 """Of one partition, in Redis. Past this it waits for the others, so that Redis stays small."""
 
-_BATCH_RECORDS = 450_000
+_BATCH_RECORDS = 150_000
 """In one step. A message may hold one record or thousands, so its size is learnt as they come."""
 _FEWEST_MESSAGES = 16
+_CROWDED_RECORDS = 20_000
+"""After a step of so many, the rate counts for more than the delay."""
+_UNSAVED_S = 10
+"""How long a crowded worker's rows may wait to fill a file."""
+_THREADS = 2
 _WAIT_S, _ECHO_S = 0.05, 0.02
 _REPOST_S = 1
 """An unchanged flag is posted this often all the same, to notice a Redis that has lost it."""
@@ -52,6 +59,10 @@ class _Owned:
     is_paused: bool = False
 
 
+_News = dict[int, tuple[list[Message], bool]]
+"""For some partitions: their messages, and whether those reach the end."""
+
+
 class _Worker:
     def __init__(self, station: Station, topics: Topics, stack: ExitStack) -> None:
         self._station, self._topics = station, topics
@@ -67,10 +78,11 @@ class _Worker:
         self._health = Health(topics.url)
         self._owned: dict[int, _Owned] = {}
         self._judging: Judging | None = None
-        self._has_joined = self._is_busy = False
+        self._has_joined = self._is_busy = self._is_crowded = False
         self._messages_at_once = _FEWEST_MESSAGES
         self._consumer = stack.enter_context(closing(topics.consumer(is_member=True)))
         self._deputy = stack.enter_context(deputy(station, topics))
+        self._threads = stack.enter_context(ThreadPoolExecutor(_THREADS))
         self._is_leaving = False
         stack.callback(setattr, self, "_is_leaving", True)
         self._consumer.subscribe(
@@ -82,30 +94,29 @@ class _Worker:
         return [self._health, *(first.partition.reported.values() if first else ())]
 
     def step(self) -> None:
-        heard, count = self._health.records, 0
-        for number, (messages, is_at_end) in self._fetch().items():
+        heard, news = self._health.records, self._fetch()
+        for number, (messages, _) in news.items():
             self._check_for_gap(number, messages)
-            self._owned[number].partition.take(messages, is_at_end=is_at_end)
-            count += len(messages)
+        numbers, advance = list(self._owned), partial(self._advance, news)
+        if self._is_crowded:
+            advancing = self._threads.map(advance, numbers)
+            self._judge()  # what the step before has posted, meanwhile
+            are_posted = list(advancing)
+        else:
+            are_posted = list(map(advance, numbers))
+            self._judge()
+        for number, is_posted in zip(numbers, are_posted, strict=True):
+            if is_posted:
+                self._throttle(number, self._owned[number])
+            else:
+                _log.warning("Redis has lost partition %s: it is rebuilt from Kafka", number)
+                self._rewind(number)
         if records := self._health.records - heard:
+            count = sum(len(messages) for messages, _ in news.values())
             self._messages_at_once = max(
                 min(count * _BATCH_RECORDS // records, 8 * count), _FEWEST_MESSAGES
             )
-        for number, owned in list(self._owned.items()):
-            self._post(number, owned)
-        if 0 in self._owned and not self._judging:
-            self._judging = Judging(
-                self._station,
-                self._topics,
-                self._board,
-                self._sender,
-                self._partitions,
-                self._health,
-            )
-        self._is_busy = bool(self._judging and self._judging.step())
-        # What was just sent is worth a short wait, or it would be told a whole step later.
-        has_sent = bool(self._judging and self._judging.has_sent)
-        self._alerts.pass_on(self._station.publish, _ECHO_S * has_sent)
+        self._is_crowded = records >= _CROWDED_RECORDS
         if any(owned.is_paused for owned in self._owned.values()):
             self._follow_checkpoint()
 
@@ -114,6 +125,7 @@ class _Worker:
         station.keep_house(self.healths())
         enough_at = time.monotonic() + _WAIT_S
         for number, owned in self._owned.items():
+            owned.partition.storing.save(_UNSAVED_S * self._is_crowded)
             # Partitions fall due together. With alerts waiting on this, they take turns.
             if time.monotonic() < enough_at or not owned.partition.is_at_end:
                 station.store.procedures.gather(owned.partition.name)
@@ -137,6 +149,7 @@ class _Worker:
         if self._judging:
             self._judging.checkpoint()
         self._sender.confirm()
+        self._is_crowded = False
         self.keep_house()
         self._hear_all_alerts()
         for owned in self._owned.values():
@@ -151,8 +164,7 @@ class _Worker:
         while not self._alerts.is_at_end():
             self._alerts.pass_on(self._station.publish, _WAIT_S)
 
-    def _fetch(self) -> dict[int, tuple[list[Message], bool]]:
-        """For each partition with news: its messages, and whether they reach its end."""
+    def _fetch(self) -> _News:
         before = dict(self._owned)
         fetched: dict[int, list[Message]] = {}
         ends = {}
@@ -186,22 +198,39 @@ class _Worker:
             if low > partition.next_offset:
                 self._send_now(gap_alerts(partition.name, partition.next_offset, low))
 
-    def _post(self, number: int, owned: _Owned) -> None:
+    def _advance(self, news: _News, number: int) -> bool:
+        """Take a partition's news, and post what that releases. False if Redis has lost it."""
+        owned = self._owned[number]
+        if number in news:
+            owned.partition.take(*news[number])
         scored, flag = owned.partition.release()
         if (
             not len(scored)
             and flag == owned.posted
             and time.monotonic() - owned.posted_at < _REPOST_S
         ):
-            return
+            return True
         if not self._board.post(number, owned.posted and owned.posted.through, flag, scored):
-            _log.warning("Redis has lost partition %s: it is rebuilt from Kafka", number)
-            self._rewind(number)
-            return
+            return False
         owned.posted, owned.posted_at = flag, time.monotonic()
         if len(scored):
             owned.unkept.append((flag.through, len(scored)))
-            self._throttle(number, owned)
+        return True
+
+    def _judge(self) -> None:
+        if 0 in self._owned and not self._judging:
+            self._judging = Judging(
+                self._station,
+                self._topics,
+                self._board,
+                self._sender,
+                self._partitions,
+                self._health,
+            )
+        self._is_busy = bool(self._judging and self._judging.step())
+        # What was just sent is worth a short wait, or it would be told a whole step later.
+        has_sent = bool(self._judging and self._judging.has_sent)
+        self._alerts.pass_on(self._station.publish, _ECHO_S * has_sent)
 
     def _follow_checkpoint(self) -> None:
         kept, offsets = self._board.kept(), []

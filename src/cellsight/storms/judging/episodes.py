@@ -31,8 +31,8 @@ _HEAD_START_US = {True: 90 * SECOND, False: 10 * SECOND}
 _SUMMED = ["kind", "session", "subscriber", "imsi", "clock", "score", "began", "failed"]
 _SUMMED += ["messages", "cause", "run_length", "run_ms", "run_failures", *PLACES]
 _SUMS = (
-    pl.col("row", "subscriber").last(),
-    pl.col("imsi").last(ignore_nulls=True),
+    pl.col("row").last(),
+    pl.col("subscriber", "imsi").last(ignore_nulls=True),
     pl.col("clock", "score").max(),
     pl.col("began", "run_length", "run_ms", "run_failures").first(),
     pl.col("began").max().alias("last"),
@@ -98,7 +98,7 @@ class Episodes:
         groups = summed.group_by("episode", "decided", "kind", "session").agg(_SUMS).sort("row")
         for number, decided, kind, session, _, name, imsi, clock, score, *sums in groups.rows():
             offender = self._open[number]
-            offender.subscriber, offender.imsi = name, imsi or offender.imsi
+            offender.subscriber, offender.imsi = name or offender.subscriber, imsi or offender.imsi
             offender.add(kind, session, _to_tally(sums, offender.began_at), is_decided=decided)
             if decided:
                 offender.flagged_at, offender.score = clock, max(offender.score, score)
