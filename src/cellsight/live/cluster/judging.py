@@ -28,6 +28,8 @@ CHECKPOINT_VERSION = 1
 CHECKPOINT_ROWS = 1 << 19
 """A checkpoint comes early after this many rows, so that Redis can let go of them."""
 
+_AHEAD_ROWS = 1 << 16
+"""A partition with so many waiting is ahead of the others, and the rest stays in Redis."""
 _RIVAL_CHECKPOINTS = 3
 """A worker that has lost partition 0 without knowing it yet may write one more."""
 _TOO_LATE = "procedures too old to judge, which were only stored"
@@ -38,7 +40,11 @@ class _Lane:
     cursor: int
     """Its rows up to this `seq` have been judged."""
     flag: Flag = field(default_factory=Flag)
-    waiting: pl.DataFrame | None = None
+    waiting: pl.DataFrame = field(default_factory=pl.DataFrame)
+
+    @property
+    def last_read(self) -> int:
+        return self.waiting["seq"][-1] if len(self.waiting) else self.cursor
 
 
 class Judging:
@@ -121,8 +127,8 @@ class Judging:
 
     def _refill(self) -> bool:
         """False if another worker has checkpointed further, and taken rows away."""
-        empty = {n: lane.cursor for n, lane in self._lanes.items() if lane.waiting is None}
-        posted, kept = self._board.read(empty)
+        short = {n: it.last_read for n, it in self._lanes.items() if len(it.waiting) < _AHEAD_ROWS}
+        posted, kept = self._board.read(short)
         if any(kept.get(n, BEGINNING) > lane.cursor for n, lane in self._lanes.items()):
             return False
         for partition, (flag, frames, is_all) in posted.items():
@@ -131,9 +137,8 @@ class Judging:
                 # A replay may have cut its batches elsewhere, so that they overlap.
                 rows = pl.concat(frames)
                 seq = rows["seq"]
-                lane.waiting = rows.filter(
-                    seq > seq.cum_max().shift(fill_value=0).clip(lane.cursor)
-                )
+                rows = rows.filter(seq > seq.cum_max().shift(fill_value=0).clip(short[partition]))
+                lane.waiting = pl.concat([lane.waiting, rows]) if len(lane.waiting) else rows
                 flag = flag if is_all else Flag(seq[-1], flag.promised)
             lane.flag = flag
         return True
@@ -141,10 +146,10 @@ class Judging:
     def _judge_until(self, watermark: int) -> bool:
         ready = []
         for lane in self._lanes.values():
-            if lane.waiting is not None:
+            if len(lane.waiting):
                 count = lane.waiting["seq"].search_sorted(watermark, "right")
                 ready.append(lane.waiting[:count])
-                lane.waiting = lane.waiting[count:] if count < len(lane.waiting) else None
+                lane.waiting = lane.waiting[count:]
             lane.cursor = max(lane.cursor, min(watermark, lane.flag.through))
         if count := sum(map(len, ready)):
             rows = pl.concat(ready).sort("seq", maintain_order=True)
