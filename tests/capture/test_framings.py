@@ -164,6 +164,19 @@ def test_ip_fragments_in_any_order(tmp_path, core, expected, version):
     assert_same(expected, write_pcap(tmp_path / "core.pcap", packets))
 
 
+@pytest.mark.parametrize("version", [4, 6])
+def test_a_fragmented_ip_in_ip_mirror(tmp_path, core, expected, version):
+    packets = []
+    for number, (time, packet) in enumerate(core.packets):
+        if version == 4:
+            pieces = fragment(IP(src="192.0.2.1", dst="192.0.2.2", id=number) / packet, 200)
+        else:
+            outer = MIRROR_6.payload / IPv6ExtHdrFragment(id=number) / IPv6ExtHdrDestOpt()
+            pieces = fragment6(outer / packet, 200)
+        packets += [(time, ethernet() / piece) for piece in pieces]
+    assert_same(expected, write_pcap(tmp_path / "core.pcap", packets))
+
+
 def test_time_that_steps_back(tmp_path):
     core = Core()
     core.wait(7200)

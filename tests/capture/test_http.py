@@ -141,7 +141,7 @@ def test_padding_priority_continuation_trailers_and_interleaving(decode):
 def test_http_1_and_its_upgrade(decode, segment):
     tap = sent(
         b'the end of an earlier body"}',
-        b"POST /nsmf/v1/a?b HTTP/1.1\r\nHost: smf\r\ncontent-LENGTH:  4\r\n\r\nPUT ",
+        b"POST /nsmf/v1/a?b HTTP/1.1\r\nHost: smf\r\ncontent-LENGTH: \t4\r\n\r\nPUT ",
         b"PATCH /nsmf/v1/b HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n",
         b"a\r\n0123456789\r\n1;x\r\n!\r\n0\r\n\r\n",
         b"GET /nsmf/v1/c HTTP/1.1\r\nUpgrade: h2c\r\n\r\n",
@@ -159,6 +159,13 @@ def test_http_1_and_its_upgrade(decode, segment):
         ],
         {},
     )
+
+
+def test_frames_of_unknown_types_are_skipped(decode):
+    requests = [("/nsmf/v1/a", b"1"), ("/nsmf/v1/a", b"2")]
+    first, second = stream_of(requests)
+    tap = sent(PREFACE, first, frame(0x4D, 4, 1, b"metadata"), second)
+    assert decode(tap) == ([(0, *request) for request in requests], {})
 
 
 def test_a_reused_port_starts_afresh(decode):

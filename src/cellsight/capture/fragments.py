@@ -42,8 +42,12 @@ class Fragments:
         ):
             self._give_up(clock - LIFETIME, tally)
             _, group = self._waiting.setdefault(flow, (clock, {}))
-            if position in group or len(group) >= MAX_PIECES:
+            if position in group:
                 continue
+            if len(group) == MAX_PIECES:  # a busy association gathers what its losses leave
+                oldest = group.pop(next(iter(group)))
+                self._bytes -= len(oldest.payload) + _PIECE_OVERHEAD
+                tally[Seen.UNFINISHED] += bool(oldest.flags & FIRST)
             following = (position + (len(payload) if self._by_offset else 1)) & 0xFFFFFFFF
             group[position] = _Piece(following, flags, payload)
             self._bytes += len(payload) + _PIECE_OVERHEAD

@@ -125,7 +125,9 @@ def _http2_headers(
 def _http2_frame(unread: Bytes, reader: Row, table: Row, part: Row) -> int:
     """Any frame but HEADERS. Only its header is used here: the rest is body, or is skipped."""
     size, kind, flags = u32(unread, 0) >> 8, u8(unread, 3), u8(unread, 4)
-    if size > MAX_FRAME_BYTES or kind > _LAST_FRAME_TYPE or (kind == _DATA and not reader.stream):
+    # A frame of an unknown type is skipped (5.5), but a large one means that the place is lost.
+    limit = MAX_FRAME_BYTES if kind <= _LAST_FRAME_TYPE else _DEFAULT_FRAME_BYTES
+    if size > limit or (kind == _DATA and not reader.stream):
         part.code = BROKEN
         return 1
     if kind != _DATA:
@@ -150,7 +152,7 @@ def _field(head: Bytes, name: Bytes) -> int:
         while at - line < len(name) and u8(head, at) | 0x20 == name[at - line]:
             at += 1
         if at - line == len(name):
-            while u8(head, at) == ord(" "):
+            while u8(head, at) in (ord(" "), ord("\t")):
                 at += 1
             return at
         line = find(head, line, _LINE_END) + 2

@@ -45,6 +45,7 @@ _IPV4, _IPV6, _ETHERNET, _MPLS, _ERSPAN_2, _ERSPAN_3 = 0x800, 0x86DD, 0x6558, 0x
 _VLANS = (0x8100, 0x88A8, 0x9100)
 _IPV4_IN_IP, _IPV6_IN_IP, _IPV6_FRAGMENT, _GRE = 4, 41, 44, 47
 _IPV6_OPTIONS = (0, 43, 60)
+_MAY_HOLD_MORE = (_GRE, _IPV4_IN_IP, _IPV6_IN_IP, 60)  # 60: options may follow a fragment header
 _NOTHING, _UNKNOWN_LINK, _EXPORTED = 0x10000, 0x10001, 0x10002
 
 _GTP_U_PORT, _GENEVE_PORT, _SCTP_OVER_UDP_PORT, _VXLAN_PORTS = 2152, 6081, 9899, (4789, 8472)
@@ -220,7 +221,7 @@ def _dissect(frame: Bytes, link: int, unit: Row) -> Seen:
     unit.start, unit.end, unit.missing = at, min(end, len(frame)), max(end - len(frame), 0)
     if kind == _EXPORTED:
         return Seen.EXPORTED
-    if kind not in (TCP, UDP, SCTP, _GRE):
+    if kind not in (TCP, UDP, SCTP) and not (unit.flags and kind in _MAY_HOLD_MORE):
         return Seen.OTHER_IP
     if unit.flags:
         unit.protocol = kind

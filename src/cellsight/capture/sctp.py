@@ -1,4 +1,4 @@
-"""SCTP packets to user messages, each once (RFC 9260).
+"""SCTP packets to user messages, each once (RFC 9260, and RFC 8260 for I-DATA).
 
 A flow is named by ports and verification tag, not by addresses, so it stays one flow over the
 paths of a multi-homed association and on both sides of a NAT.
@@ -12,15 +12,16 @@ from cellsight.capture.layers import FIRST, LAST, MESSAGE, SCTP
 from cellsight.capture.octets import digest, mix, u8, u16, u32
 from cellsight.capture.recent import new_recent, touch
 from cellsight.capture.tally import Seen
-from cellsight.kernels import Bytes, Ints, Rows, kernel
+from cellsight.kernels import Bytes, Ints, Rows, helper, kernel
 
 REMEMBERED_CHUNKS = 1 << 19
 """Five seconds of the N2 traffic of some millions of subscribers; most repeats come within one."""
 LIFETIME = 61 * SECOND
 """Just over RTO.Max, the longest wait before a retransmission."""
 
-_DATA, _DATA_HEADER, _COMMON_HEADER = 0, 16, 12
-_WHOLE = FIRST | LAST
+_DATA, _I_DATA = 0, 64
+_COMMON_HEADER, _DATA_HEADER, _I_DATA_HEADER = 12, 16, 20
+_WHOLE, _UNORDERED = FIRST | LAST, 4
 
 
 class Sctp:
@@ -42,6 +43,20 @@ class Sctp:
         return in_order([joined, Batch(data, select(chunks, whole))])
 
 
+@helper
+def _interleaved(chunk: Bytes) -> tuple[int, int]:
+    """An I-DATA chunk's place and payload protocol (RFC 8260, 2.1).
+
+    Other messages' TSNs may come between its fragments, so these count on from a hash of their
+    message's name. Only the first has the payload protocol.
+    """
+    flags, last_word = u8(chunk, 1), u32(chunk, 16)
+    message = mix(mix(flags & _UNORDERED, u16(chunk, 8) << 8), u32(chunk, 12))
+    if flags & FIRST:
+        return message & 0xFFFFFFFF, last_word
+    return (message & 0xFFFFFFFF) + last_word & 0xFFFFFFFF, 0
+
+
 @kernel
 def _unbundle(data: Bytes, packets: Rows, seen: Rows, chunks: Rows, tally: Ints) -> int:
     count = 0
@@ -55,13 +70,16 @@ def _unbundle(data: Bytes, packets: Rows, seen: Rows, chunks: Rows, tally: Ints)
         flow = mix(mix(0, u32(data, packet.start)), u32(data, packet.start + 4))
         at = packet.start + _COMMON_HEADER
         while at + _DATA_HEADER < packet.end and u16(data, at + 2) >= 4:
-            size = u16(data, at + 2)
-            if u8(data, at) == _DATA and size > _DATA_HEADER:
+            kind, size = u8(data, at), u16(data, at + 2)
+            header = _I_DATA_HEADER if kind == _I_DATA else _DATA_HEADER
+            if kind in (_DATA, _I_DATA) and header < min(size, packet.end - at):
                 chunks[count] = packet
                 chunk = chunks[count]
                 chunk.flow, chunk.flags = flow, u8(data, at + 1) & _WHOLE
                 chunk.sequence, chunk.code = u32(data, at + 4), u32(data, at + 12)
-                chunk.start, chunk.end = at + _DATA_HEADER, min(at + size, packet.end)
+                if kind == _I_DATA:
+                    chunk.sequence, chunk.code = _interleaved(data[at : at + header])
+                chunk.start, chunk.end = at + header, min(at + size, packet.end)
                 # Traces that a node writes itself may give every chunk the same tag and TSN.
                 content = digest(data[chunk.start : min(chunk.start + 64, chunk.end)])
                 if touch(seen, mix(mix(flow, chunk.sequence), content), chunk.clock, LIFETIME)[1]:
