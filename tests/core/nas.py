@@ -25,8 +25,8 @@ def s_tmsi(tmsi):
     return {"Type": 4, "AMFSetID": 1, "AMFPtr": 2, "5GTMSI": tmsi}
 
 
-def registration_request(identity, kind=1):
-    values = {"5GSRegType": {"Value": kind}, "5GSID": identity}
+def registration_request(identity, kind=1, **optional):
+    values = {"5GSRegType": {"Value": kind}, "5GSID": identity, **optional}
     return MM.FGMMRegistrationRequest(val=values).to_bytes()
 
 

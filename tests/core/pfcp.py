@@ -4,7 +4,7 @@ from pycrate_mobile.TS24008_IE import encode_bcd
 from scapy.contrib import pfcp as p
 
 
-def _message(sequence, seid, body):
+def message(sequence, seid, body):
     return bytes(p.PFCP(S=1, seid=seid, seq=sequence) / body)
 
 
@@ -14,7 +14,7 @@ def establishment_request(sequence, ue_ip, imsi=None, is_5g=True):
     elements = [p.IE_CreatePDR(IE_list=[p.IE_PDR_Id(id=1), p.IE_PDI(IE_list=detection)])]
     if imsi:
         elements.append(p.IE_UserId(IMSIF=1, imsi=encode_bcd(imsi)))
-    return _message(sequence, 0, p.PFCPSessionEstablishmentRequest(IE_list=elements))
+    return message(sequence, 0, p.PFCPSessionEstablishmentRequest(IE_list=elements))
 
 
 def establishment_response(sequence, seid, upf, teid, cause=1):
@@ -26,7 +26,7 @@ def establishment_response(sequence, seid, upf, teid, cause=1):
         p.IE_FSEID(v4=1, seid=seid, ipv4="0.0.0.0"),
         p.IE_CreatedPDR(IE_list=[p.IE_PDR_Id(id=1), tunnel]),
     ]
-    return _message(sequence, 1, p.PFCPSessionEstablishmentResponse(IE_list=elements))
+    return message(sequence, 1, p.PFCPSessionEstablishmentResponse(IE_list=elements))
 
 
 def modification_request(sequence, seid, gnb=None):
@@ -36,16 +36,16 @@ def modification_request(sequence, seid, gnb=None):
         header = p.IE_OuterHeaderCreation(GTPUUDPIPV4=1, TEID=7, ipv4=gnb)
         rules.append(p.IE_UpdateForwardingParameters(IE_list=[header]))
     body = p.PFCPSessionModificationRequest(IE_list=[p.IE_UpdateFAR(IE_list=rules)])
-    return _message(sequence, seid, body)
+    return message(sequence, seid, body)
 
 
 def modification_response(sequence):
-    return _message(sequence, 1, p.PFCPSessionModificationResponse(IE_list=[p.IE_Cause(cause=1)]))
+    return message(sequence, 1, p.PFCPSessionModificationResponse(IE_list=[p.IE_Cause(cause=1)]))
 
 
 def deletion_request(sequence, seid):
-    return _message(sequence, seid, p.PFCPSessionDeletionRequest())
+    return message(sequence, seid, p.PFCPSessionDeletionRequest())
 
 
 def deletion_response(sequence):
-    return _message(sequence, 1, p.PFCPSessionDeletionResponse(IE_list=[p.IE_Cause(cause=1)]))
+    return message(sequence, 1, p.PFCPSessionDeletionResponse(IE_list=[p.IE_Cause(cause=1)]))

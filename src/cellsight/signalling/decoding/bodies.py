@@ -43,9 +43,13 @@ _PURPOSES = {
 }
 _FIELDS = (
     *(b"supi", b"supiOrSuci", b"pei", b"resStar", b"pduSessionId", b"dnn"),
-    *(b"sst", b"sd", b"tac", b"nrCellId", b"cause"),
+    *(b"sst", b"sd", b"tac", b"nrCellId", b"eutraCellId", b"cause", b"status"),
+    # Objects with the same members as `sNssai` and `ueLocation`, which are passed over.
+    *(b"hplmnSnssai", b"altSnssai", b"altHplmnSnssai", b"additionalSnssai"),
+    *(b"addUeLocation", b"targetId"),
 )
-_SUPI, _SUPI_OR_SUCI, _PEI, _RES_STAR, _PSI, _DNN, _SST, _SD, _TAC, _CELL, _CAUSE = range(11)
+_SUPI, _SUPI_OR_SUCI, _PEI, _RES_STAR, _PSI, _DNN = range(6)
+_SST, _SD, _TAC, _NR_CELL, _EUTRA_CELL, _CAUSE, _STATUS, _FIRST_PASSED_OVER = range(6, 14)
 
 _SLOTS = 1 << 12
 
@@ -93,7 +97,6 @@ def read_identity(text: Bytes, message: Row) -> None:
 
 @helper
 def _field(field: int, value: Bytes, message: Row) -> None:
-    """Where a name comes twice, the first counts."""
     hexadecimal, decimal = number(value[:9], 0, 16), number(value[:3], 0, 10)
     if field in (_SUPI, _SUPI_OR_SUCI) and message.imsi == NONE:
         read_identity(value, message)
@@ -107,13 +110,15 @@ def _field(field: int, value: Bytes, message: Row) -> None:
         copy(message.dnn, value)
     elif field == _CAUSE and not message.problem[0]:
         copy(message.problem, value)
+    elif field == _STATUS and message.status == NONE:
+        message.status = decimal  # of ProblemDetails, where `:status` was indexed too early
     elif field == _SST and decimal != NONE:
         message.snssai = decimal << 24 | message.snssai & NO_SD
     elif field == _SD and hexadecimal != NONE:
         message.snssai = message.snssai & ~NO_SD | hexadecimal & NO_SD
     elif field == _TAC and hexadecimal != NONE:
         message.location = message.location & ~0xFFFFFF | hexadecimal & 0xFFFFFF
-    elif field == _CELL and hexadecimal != NONE:
+    elif field in (_NR_CELL, _EUTRA_CELL) and hexadecimal != NONE:
         message.location = hexadecimal << 24 | message.location & 0xFFFFFF
 
 
@@ -127,6 +132,16 @@ def _string_end(text: Bytes, at: int) -> int:
 @unchecked
 def _skip_space(text: Bytes, at: int) -> int:
     while 0 < u8(text, at) <= ord(" "):
+        at += 1
+    return at
+
+
+@unchecked
+def _object_end(text: Bytes, at: int) -> int:
+    """The place after the object that opens at `at`, or `at` if none does."""
+    depth = 0
+    while at < len(text) and (depth or u8(text, at) == ord("{")):
+        depth += (u8(text, at) == ord("{")) - (u8(text, at) == ord("}"))
         at += 1
     return at
 
@@ -156,7 +171,9 @@ def _scan_json(text: Bytes, message: Row) -> None:
             if end <= len(text) - 1 and not is_null:
                 message.purpose |= _purpose(name) | _purpose(_hashed(name, value[:24]))
                 if _FIELD_TABLE[name % _SLOTS, 0] == name:
-                    _field(_FIELD_TABLE[name % _SLOTS, 1], value, message)
+                    field = _FIELD_TABLE[name % _SLOTS, 1]
+                    _field(field, value, message)
+                    at = _object_end(text, at) if field >= _FIRST_PASSED_OVER else at
         at = _string_end(text, at)
 
 
@@ -164,6 +181,8 @@ def _scan_json(text: Bytes, message: Row) -> None:
 def decode_body(body: Bytes, message: Row) -> None:
     """Parts are told apart by their content, because some cores misspell the part headers."""
     start = _skip_space(body, 0)
+    if u8(body, start) not in (ord("{"), ord("[")):
+        start = find(body, start, _DASHES)  # past any preamble (RFC 2046, 5.1.1)
     if not has(body, start, _DASHES):
         _scan_json(body, message)
         return

@@ -41,6 +41,7 @@ _MM = {  # TS 24.501, 9.11.3.2
     27: "N1 mode not allowed",
     28: "restricted service area",
     31: "redirection to EPC required",
+    36: "IAB-node operation not authorized",
     43: "LADN not available",
     62: "no network slices available",
     65: "maximum number of PDU sessions reached",
@@ -53,9 +54,15 @@ _MM = {  # TS 24.501, 9.11.3.2
     75: "permanently not authorized for this SNPN",
     76: "not authorized for this CAG or authorized for CAG cells only",
     77: "wireline access area not allowed",
+    78: "PLMN not allowed to operate at the present UE location",
+    79: "UAS services not allowed",
+    80: "disaster roaming for the determined PLMN with disaster condition not allowed",
+    81: "selected N3IWF is not compatible with the allowed NSSAI",
+    82: "selected TNGF is not compatible with the allowed NSSAI",
     90: "payload was not forwarded",
     91: "DNN not supported or not subscribed in the slice",
     92: "insufficient user-plane resources for the PDU session",
+    93: "onboarding services terminated",
     **_PROTOCOL_ERRORS,
 }
 
@@ -68,8 +75,10 @@ _SM = {  # TS 24.501, 9.11.4.2
     31: "request rejected, unspecified",
     32: "service option not supported",
     33: "requested service option not subscribed",
+    34: "service option temporarily out of order",
     35: "PTI already in use",
     36: "regular deactivation",
+    37: "5GS QoS not accepted",
     38: "network failure",
     39: "reactivation requested",
     41: "semantic error in the TFT operation",
@@ -117,6 +126,11 @@ _PFCP = {  # TS 29.244, 8.2.1
     79: "all dynamic addresses are occupied",
     80: "unknown pre-defined rule",
     81: "unknown application ID",
+    82: "L2TP tunnel establishment failure",
+    83: "L2TP session establishment failure",
+    84: "L2TP tunnel release",
+    85: "L2TP session release",
+    86: "PFCP session restoration failure",
 }
 
 _NGAP_GROUPS = {  # TS 38.413, 9.3.1.2

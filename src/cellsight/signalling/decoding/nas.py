@@ -47,7 +47,7 @@ _SUCI, _GUTI, _IMEI, _S_TMSI, _IMEISV = 1, 2, 3, 4, 5
 # Optional elements, by IEI.
 _SNSSAI, _DNN, _PDU_ADDRESS, _RES_STAR, _MM_CAUSE, _IDENTITY = 0x22, 0x25, 0x29, 0x2D, 0x58, 0x77
 _ONE_BYTE_VALUES = (0x12, 0x46, 0x56, _MM_CAUSE, 0x59)
-_UNIVERSAL_TIME = 0x47
+_UNIVERSAL_TIME, _LAST_VISITED_TAI = 0x47, 0x52
 
 
 @helper
@@ -57,8 +57,10 @@ def _optional(message: Bytes, at: int, wanted: int) -> tuple[Bytes, bool]:
         iei = u8(message, at)
         if iei >= 0x80:
             start, size = at + 1, 0
-        elif iei in _ONE_BYTE_VALUES or iei == _UNIVERSAL_TIME:
-            start, size = at + 1, 7 if iei == _UNIVERSAL_TIME else 1
+        elif iei in _ONE_BYTE_VALUES:
+            start, size = at + 1, 1
+        elif iei in (_UNIVERSAL_TIME, _LAST_VISITED_TAI):
+            start, size = at + 1, 7 if iei == _UNIVERSAL_TIME else 6
         elif iei >> 4 == 7:
             start, size = at + 3, u16(message, at + 1)
         else:
@@ -137,6 +139,10 @@ def decode_mm(pdu: Bytes, message: Row) -> None:
     if kind in (REGISTRATION_REQUEST, DEREGISTRATION_REQUEST):
         message.detail = u8(plain, 3) & (7 if kind == REGISTRATION_REQUEST else 8)
         identity = plain[6 : 6 + u16(plain, 4)]
+        if u8(identity, 0) & 7 == _GUTI:
+            # A UE that comes from 4G leads with a mapped GUTI, and adds the AMF's own (8.2.6).
+            native, is_there = _optional(plain, 6 + len(identity), _IDENTITY)
+            identity = native if is_there else identity
     elif kind == SERVICE_REQUEST:
         identity = plain[6 : 6 + u16(plain, 4)]
     elif kind == IDENTITY_RESPONSE:

@@ -38,6 +38,7 @@ _CREATE_PDR, _PDI, _CREATE_QER, _CREATED_PDR, _UPDATE_FAR, _UPDATE_FORWARDING = 
 _CREATE_FAR, _FORWARDING, _CREATE_ENDPOINT, _CREATED_ENDPOINT = 3, 4, 127, 128
 _CAUSE, _SOURCE_INTERFACE, _F_TEID, _APPLY_ACTION, _F_SEID, _OUTER_HEADER = 19, 20, 21, 44, 57, 84
 _UE_IP_ADDRESS, _QFI, _USER_ID, _APN_DNN, _INTERFACE_TYPE, _SNSSAI = 93, 124, 141, 159, 160, 257
+_DESTINATION_INTERFACE = 42
 _GROUPS = (_CREATE_PDR, _PDI, _CREATE_QER, _CREATED_PDR, _CREATE_ENDPOINT, _CREATED_ENDPOINT)
 _FAR_GROUPS = (_UPDATE_FAR, _UPDATE_FORWARDING, _CREATE_FAR, _FORWARDING)
 _ACCESS, _FIRST_N3_TYPE, _LAST_N3_TYPE = 0, 11, 15
@@ -69,6 +70,11 @@ def _address(value: Bytes, at: int, has_ipv4: int, has_ipv6: int) -> tuple[Bytes
 
 
 @helper
+def _is_ipv4(address: Bytes) -> bool:
+    return u16(address, 0) == 0 and u16(address, 10) == 0xFFFF
+
+
+@helper
 def _user_id(value: Bytes, message: Row) -> None:
     """8.2.101."""
     at = 1
@@ -83,29 +89,30 @@ def _user_id(value: Bytes, message: Row) -> None:
 def _decode(elements: Bytes, message: Row) -> None:
     """Walk into the groups that matter as if they were flat, which needs no stack."""
     is_modification = message.event == MODIFICATION_REQUEST
-    at, source = 0, _ACCESS
+    at, interface = 0, _ACCESS
     while at + 4 <= len(elements):
         kind, value = u16(elements, at), elements[at + 4 : at + 4 + u16(elements, at + 2)]
         flags = u8(value, 0)
         at += 4
         if kind in _FAR_GROUPS if is_modification else kind in _GROUPS:
+            interface = _ACCESS  # an update names it only if it changes
             continue
         at += len(value)
         if kind == _CAUSE:
             message.cause = causes.PFCP | flags
         elif kind == _F_SEID and message.event == ESTABLISHMENT_RESPONSE:
             message.seid = uint(value, 1, 8)
-        elif kind == _SOURCE_INTERFACE:
-            source = flags & 15
-        elif kind == _F_TEID and source == _ACCESS and message.tunnel == NONE:  # 8.2.3
+        elif kind in (_SOURCE_INTERFACE, _DESTINATION_INTERFACE):
+            interface = flags & 15
+        elif kind == _F_TEID and interface == _ACCESS and message.tunnel == NONE:  # 8.2.3
             address, is_there = _address(value, 5, flags & 1, flags & 2)
             if is_there:
                 message.tunnel = tunnel_key(address, value[1:])
-        elif kind == _UE_IP_ADDRESS:  # 8.2.62
+        elif kind == _UE_IP_ADDRESS and (flags & 2 or not _is_ipv4(message.ue_ip)):  # 8.2.62
             put_address(message.ue_ip, _address(value, 1, flags & 2, flags & 1)[0])
         elif kind == _APPLY_ACTION and flags & _BUFFER_OR_DROP and message.user_plane == NONE:
             message.user_plane = BUFFERS
-        elif kind == _OUTER_HEADER and flags & 3:  # 8.2.56, for GTP-U
+        elif kind == _OUTER_HEADER and flags & 3 and interface == _ACCESS:  # 8.2.56, for GTP-U
             message.user_plane = FORWARDS
             put_address(message.gnb, _address(value, 6, flags & 1, flags & 2)[0])
         elif kind == _USER_ID:
