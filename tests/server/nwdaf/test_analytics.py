@@ -1,6 +1,7 @@
 import json
 import subprocess
 import time
+from datetime import UTC, datetime, timedelta
 from uuid import UUID
 
 import polars as pl
@@ -34,7 +35,7 @@ def known(tmp_path_factory, spec):
     """A storm of three at noon, a lone device at one, a core fault at two, and four non-events."""
     store = Store(tmp_path_factory.mktemp("known"), create=True)
     places = {"amf_ip": {"10.0.0.1": 3}, "smf_ip": {"10.0.0.2": 3}}
-    places |= {"dnn": {"internet": 2, "IoT": 1}, "sst": {"1": 2, "3": 1}}
+    places |= {"dnn": {"internet": 2, "IoT": 1}, "sst": {"1": 2, "3": 1}, "sd": {"00000A": 1}}
     fault = storm("fault", "closed", at_s=7200, upf_ip={"10.0.0.3": 600}, subscribers=40)
     record(
         store,
@@ -105,12 +106,9 @@ def between(start, end):
         ({"ue": {"supis": [supi(2), supi(4), supi(9), "nai-a@b"]}}, [2, 4], [2]),
         ({"ue": {"supis": [supi(4)]}}, [4], None),
         ({"ue": {"supis": [supi(5), supi(6)]}}, None, None),
-        ({"ue": {"anyUe": False}}, None, None),
-        ({"ue": {"gpsis": ["msisdn-12345678"]}}, None, None),
         (between("2026-01-01T12:01:00Z", "2026-01-01T12:59:59.9Z"), [1, 2, 3], [1, 2, 3]),
         (between("2026-01-01T13:01:00.1+01:00", "2026-01-01T08:00:00-05:00"), [4], None),
-        (between("0001-01-01T00:00:00+23:00", "9999-12-31T23:59:59Z"), [1, 2, 3, 4], [1, 2, 3]),
-        (between("2099-01-01T00:00:00Z", "2099-01-02T00:00:00Z"), None, None),
+        (between("0001-01-01T00:00:00+23:00", "2026-01-02T00:00:00Z"), [1, 2, 3, 4], [1, 2, 3]),
         ({"extent": {"endTs": "2026-01-01T11:59:59Z"}}, None, None),
         ({"extent": {"offsetPeriod": -60}}, None, None),
         ({"extent": {"offsetPeriod": -(10**30)}}, [1, 2, 3, 4], [1, 2, 3]),
@@ -119,6 +117,7 @@ def between(start, end):
         ({"dnns": ["iot.mnc001.mcc001.gprs"]}, [3], [3]),
         ({"dnns": ["ims"]}, None, None),
         ({"snssais": [{"sst": 3, "sd": "00000a"}]}, [3], [3]),
+        ({"snssais": [{"sst": 3, "sd": "00000b"}]}, None, None),
         ({"snssais": [{"sst": 1, "sd": "FFFFFF"}]}, [1, 2, 4], [1, 2]),
         ({"excepIds": ["UNEXPECTED_WAKEUP"]}, None, [1, 2, 3]),
         ({"exptAnaType": "MOBILITY"}, None, [1, 2, 3]),
@@ -136,7 +135,6 @@ def test_a_question_narrows_the_answer(known, question, offenders, members):
     [
         ({"nfInstanceIds": [SMF.upper()]}, [BY_UE]),
         ({"nfTypes": ["UPF"]}, [BY_NF]),
-        ({"nfSetIds": ["set1.amfset.5gc.mnc001.mcc001"]}, []),
         ({"sigStormReqs": [{"tgtNfInstanceIds": [AMF]}]}, [BY_UE]),
         ({"sigStormReqs": [{"tgtCauseIds": [BY_NF]}]}, [BY_NF]),
         ({"sigStormReqs": [{"supis": [supi(3)]}, {"ueNumThr": 40}]}, [BY_NF, BY_UE]),
@@ -175,6 +173,39 @@ def test_a_bad_query_gets_problem_details(known, name, value, cause):
     query = {key: it for key, it in {"event-id": ABNORMAL, name: value}.items() if it}
     response = known.client.get(ANALYTICS, params=query)
     assert known.spec.problem(response, 400) == (cause, [f"query {name}"])
+
+
+AREA = {"tais": [{"plmnId": {"mcc": "001", "mnc": "01"}, "tac": "004d"}]}
+INCORRECT, BOTH = "OPTIONAL_QUERY_PARAM_INCORRECT", "BOTH_STAT_PRED_NOT_ALLOWED"
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "status", "cause"),
+    [
+        ("event-filter", {"networkArea": AREA}, 400, INCORRECT),
+        ("event-filter", {"appIds": ["video"]}, 400, INCORRECT),
+        ("event-filter", {"nfSetIds": ["set1.amfset.5gc.mnc001.mcc001"]}, 400, INCORRECT),
+        ("event-filter", {"sigStormReqs": [{"gpsis": ["msisdn-12345678"]}]}, 400, INCORRECT),
+        ("tgt-ue", {"supis": [supi(1)], "gpsis": ["msisdn-12345678"]}, 400, INCORRECT),
+        ("tgt-ue", {"anyUe": False}, 400, INCORRECT),
+        (
+            "ana-req",
+            {"startTs": "2026-01-01T00:00:00Z", "endTs": "9999-12-31T23:59:59Z"},
+            400,
+            BOTH,
+        ),
+        ("ana-req", {"startTs": "2099-01-01T00:00:00Z"}, 403, "PREDICTION_NOT_ALLOWED"),
+        ("ana-req", {"offsetPeriod": 60}, 403, "PREDICTION_NOT_ALLOWED"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused(known, name, value, status, cause):
+    response = known.client.get(ANALYTICS, params={"event-id": STORM, name: json.dumps(value)})
+    assert known.spec.problem(response, status) == (cause, [f"query {name}"])
+
+
+def test_a_consumer_s_clock_may_be_a_little_ahead(known):
+    soon = datetime.now(UTC) + timedelta(seconds=20)
+    assert len(named(known.ask(extent={"endTs": soon.isoformat()}))) == 4
 
 
 def test_it_needs_the_token(known):

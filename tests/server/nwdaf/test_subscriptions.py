@@ -236,6 +236,15 @@ def test_only_allowed_hosts_are_notified_also_after_a_restart(store, spec, inbox
         assert inbox.stays_empty()
 
 
+def test_an_area_or_a_prediction_fails_its_event(nf, inbox, spec):
+    area = {"networkArea": {"tais": [{"plmnId": {"mcc": "001", "mnc": "01"}, "tac": "004d"}]}}
+    future = {"extraReportReq": {"endTs": "2099-01-01T00:00:00Z"}}
+    failures = nf.order(inbox.uri, area, future, {"event": STORM}).json()["failEventReports"]
+    both = "BOTH_STAT_PRED_NOT_ALLOWED"
+    assert [it["failureCode"] for it in failures] == ["UNAVAILABLE_DATA", both]
+    assert spec.problem(nf.order(inbox.uri, future), 400) == (both, ["/eventSubscriptions/0"])
+
+
 def test_what_cannot_be_served_is_said(nf, inbox):
     others = {"event": "NF_LOAD"}, {"tgtUe": {"intGroupIds": ["0000000a-001-01-0b"]}}
     assert nf.order(inbox.uri, *others, {"event": STORM}).json() == {

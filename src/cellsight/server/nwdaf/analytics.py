@@ -1,5 +1,6 @@
 """The findings that a question asks for, as TS 29.520's objects. Empty arrays are left out."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -8,7 +9,7 @@ from uuid import UUID
 import polars as pl
 
 from cellsight.server.nwdaf.findings import MAX_INCIDENTS, Found
-from cellsight.server.nwdaf.requests import Extent, Question, StormRequirement
+from cellsight.server.nwdaf.requests import Extent, Question, Snssai, StormRequirement
 from cellsight.storms.events import SECOND
 
 ABNORMAL_BEHAVIOUR, SIGNALLING_STORM = "ABNORMAL_BEHAVIOUR", "SIGNALLING_STORM"
@@ -23,17 +24,6 @@ _LARGEST = 2**62
 _NO_SD = "ffffff"  # TS 23.003, 28.4.2
 _OPERATOR_IDENTIFIER = r"\.mnc\d+\.mcc\d+\.gprs$"  # TS 23.003, 9.1.2
 _REFERENCE_POINTS = {"AMF": ["N1", "N2"], "SMF": ["N11"], "UPF": ["N4"]}
-
-
-def why_unserved(question: Question) -> str | None:
-    if question.event == SIGNALLING_STORM:
-        return None
-    if question.event != ABNORMAL_BEHAVIOUR:
-        return f"only {ABNORMAL_BEHAVIOUR} and {SIGNALLING_STORM} are served"
-    named = [*(question.excep_ids or ()), *(it.excep_id for it in question.excep_requs or ())]
-    if (named and TOO_FREQUENT not in named) or question.expt_ana_type == "MOBILITY":
-        return f"of the exceptions, only {TOO_FREQUENT} is served"
-    return None
 
 
 def select(question: Question, found: Found, now: datetime, among: pl.Expr) -> pl.DataFrame:
@@ -83,10 +73,11 @@ def _storms(question: Question, storms: pl.DataFrame, offenders: pl.DataFrame) -
     if question.dnns:
         dnns = pl.col("dnns").list.eval(_network(pl.element()))
         storms = storms.filter(_has_any(dnns, _networks(question.dnns)))
+    if question.snssais:
+        storms = storms.filter(_is_in_slices(question.snssais))
     storms = storms.filter(
-        _has_any(pl.col("ssts"), [str(it.sst) for it in question.snssais or ()] or None),
         _has_any(pl.col("nf_types"), question.nf_types),
-        _is_aimed_at(question.nf_instance_ids, question.nf_set_ids),
+        _is_aimed_at(question.nf_instance_ids),
     )
     # Those who began a storm name it only in their next update.
     founders = storms.filter("is_open").explode("first_members").drop_nulls("first_members")
@@ -106,7 +97,7 @@ def _storms(question: Question, storms: pl.DataFrame, offenders: pl.DataFrame) -
         storms = storms.filter(pl.col("supis").list.len() > 0)
     if requirements := question.sig_storm_reqs:
         storms = storms.filter(pl.any_horizontal(map(_meets, requirements)))
-        if all(named := [it.wanted() for it in requirements]):
+        if all(named := [it.supis for it in requirements]):
             wanted = [supi for supis in named for supi in supis or ()]
             is_wanted = pl.element().is_in(wanted)
             storms = storms.with_columns(pl.col("supis").list.filter(is_wanted))
@@ -119,19 +110,29 @@ def _meets(it: StormRequirement) -> pl.Expr:
     period_s = min(it.thr_period, _LARGEST) if it.thr_period and it.thr_period > 0 else _LARGEST
     share = (period_s / span_s).clip(upper_bound=1)
     return (
-        _is_aimed_at(it.tgt_nf_instance_ids, it.tgt_nf_set_ids)
+        _is_aimed_at(it.tgt_nf_instance_ids)
         & _is_among(pl.col("cause"), it.tgt_cause_ids)
-        & _has_any(pl.col("supis"), it.wanted())
+        & _has_any(pl.col("supis"), it.supis)
         & _reaches(pl.coalesce("messages", "procedures") * share, it.sig_freq_thr)
         & _reaches(pl.col("procedures") * share, it.ue_req_thr)
         & _reaches(pl.max_horizontal("subscribers", pl.col("supis").list.len()), it.ue_num_thr)
     )
 
 
-def _is_aimed_at(instances: list[UUID] | None, sets: list[str] | None) -> pl.Expr:
-    """Nothing shows which functions form a set."""
-    wanted = list(map(str, instances or ())) if instances or sets else None
-    return _has_any(pl.col("instances"), wanted)
+def _is_aimed_at(instances: list[UUID] | None) -> pl.Expr:
+    return _has_any(pl.col("instances"), instances and list(map(str, instances)))
+
+
+def _is_in_slices(wanted: list[Snssai]) -> pl.Expr:
+    """A storm's evidence lists its SSTs and its SDs apart."""
+    sds_of = defaultdict(set)
+    for it in wanted:
+        sds_of[it.sst].add((it.sd or _NO_SD).lower())
+    return pl.any_horizontal(
+        _has_any(pl.col("ssts"), [str(sst)])
+        & _has_any(pl.col("sds"), None if _NO_SD in sds else sds)
+        for sst, sds in sds_of.items()
+    )
 
 
 def _behaviours(offenders: pl.DataFrame, objects: int, supis: int) -> list[dict[str, Any]]:

@@ -41,7 +41,7 @@ _OFFENCE = pl.Struct(
     | {"network_incident": pl.String}
 )
 _STORM = pl.Schema(
-    dict.fromkeys(["instances", "nf_types", "dnns", "ssts", "first_members"], _TEXTS)
+    dict.fromkeys(["instances", "nf_types", "dnns", "ssts", "sds", "first_members"], _TEXTS)
     | dict.fromkeys(["subscribers", "procedures", "messages"], pl.Int64())
 )
 _SHARED = (
@@ -157,7 +157,9 @@ class Findings:
         return (
             list(dict.fromkeys(map(self._instance, addresses))),
             [kind for kind, listed in places.items() if listed],
-            *(list(known.get(name, ())) for name in ("dnn", "sst", "incidents")),
+            *(list(known.get(name, ())) for name in ("dnn", "sst")),
+            [sd.lower() for sd in known.get("sd", ())],
+            list(known.get("incidents", ())),
             *(known.get(name) for name in ("subscribers", "procedures", "messages")),
         )
 

@@ -1,6 +1,7 @@
-"""The parts of TS 29.520's requests that are acted on. Any other is ignored (TS 29.500, 5.2.7.2).
+"""The parts of TS 29.520's requests that are acted on, or refused.
 
-Its enumerations take any string, so that a later release's values are no error.
+Any other is ignored (TS 29.500, 5.2.7.2). Enumerations take any string, so that a later
+release's values are no error.
 """
 
 from typing import Annotated, Any, TypeVar
@@ -14,6 +15,8 @@ from cellsight.server.problems import ProblemError
 _Item = TypeVar("_Item")
 Some = Annotated[list[_Item], Field(min_length=1)] | None
 Count = Annotated[int, Field(ge=0)] | None
+Unknowable = Annotated[object, Field(exclude=True)]
+"""A filter on something that incidents do not show."""
 
 FEATURES = r"^[A-Fa-f0-9]*$"
 
@@ -24,6 +27,11 @@ class Part(BaseModel):
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_none=True)
 
+    def unknowable(self) -> list[str]:
+        """The names of the `Unknowable` members that it was given."""
+        fields = type(self).model_fields.items()
+        return [to_camel(n) for n, it in fields if it.exclude and getattr(self, n) is not None]
+
 
 class Snssai(Part):
     sst: Annotated[int, Field(ge=0, le=255)]
@@ -32,27 +40,18 @@ class Snssai(Part):
 
 class Ues(Part):
     supis: Some[Annotated[str, Field(pattern=r"^[^\n\r\u2028\u2029]+$")]] = None
-    gpsis: Some[str] = Field(None, exclude=True)
-    int_group_ids: Some[str] = Field(None, exclude=True)
-    exter_group_ids: Some[str] = Field(None, exclude=True)
-
-    def wanted(self) -> list[str] | None:
-        """None for any UE. Signalling does not show who has a GPSI, or who is in a group."""
-        is_unknowable = self.gpsis or self.int_group_ids or self.exter_group_ids
-        return self.supis or ([] if is_unknowable else None)
+    gpsis: Unknowable = None
+    int_group_ids: Unknowable = None
+    exter_group_ids: Unknowable = None
 
 
 class TargetUe(Ues):
     any_ue: bool | None = None
 
-    def wanted(self) -> list[str] | None:
-        named = super().wanted()
-        return [] if named is None and self.any_ue is False else named
-
 
 class StormRequirement(Ues):
     tgt_nf_instance_ids: Some[UUID] = None
-    tgt_nf_set_ids: Some[str] = None
+    tgt_nf_set_ids: Unknowable = None
     tgt_cause_ids: Some[str] = None
     thr_period: int | None = None
     sig_freq_thr: Count = None
@@ -91,9 +90,24 @@ class Filter(Part):
     excep_ids: Some[str] = None
     excep_requs: Some[Threshold] = None
     nf_instance_ids: Some[UUID] = None
-    nf_set_ids: Some[str] = None
     nf_types: Some[str] = None
     sig_storm_reqs: Some[StormRequirement] = None
+    network_area: Unknowable = None
+    location: Unknowable = None
+    fine_gran_areas: Unknowable = None
+    visited_areas: Unknowable = None
+    rat_freqs: Unknowable = None
+    roaming_info: Unknowable = None
+    app_ids: Unknowable = None
+    f_descs: Unknowable = None
+    app_server_addrs: Unknowable = None
+    dnais: Unknowable = None
+    ladn_dnns: Unknowable = None
+    pdu_ses_infos: Unknowable = None
+    nsi_id_infos: Unknowable = None
+    nf_set_ids: Unknowable = None
+    upf_info: Unknowable = None
+    expt_ue_behav: Unknowable = None
 
 
 class Question(Filter):
@@ -112,7 +126,9 @@ class Question(Filter):
         return self.extra_report_req or Extent()
 
     def wanted_ues(self) -> list[str] | None:
-        return self.tgt_ue.wanted() if self.tgt_ue else None
+        """None for any UE."""
+        ues = self.tgt_ue or TargetUe()
+        return ues.supis or ([] if ues.any_ue is False else None)
 
 
 class Reporting(Part):

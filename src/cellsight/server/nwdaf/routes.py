@@ -12,8 +12,9 @@ from fastapi.responses import JSONResponse
 
 from cellsight.errors import InputError
 from cellsight.outputs.posting import AllowedHosts
-from cellsight.server.nwdaf.analytics import report, select, why_unserved
+from cellsight.server.nwdaf.analytics import report, select
 from cellsight.server.nwdaf.notifying import Notifier
+from cellsight.server.nwdaf.obstacles import unknowable, unserved
 from cellsight.server.nwdaf.requests import (
     FEATURES,
     Extent,
@@ -57,8 +58,11 @@ def nwdaf_router(settings: Settings, store: Store) -> APIRouter:
         question, features = _read_query(request)
         _settle(question, names, "OPTIONAL_QUERY_PARAM_INCORRECT", "query ana-req", "query tgt-ue")
         now = datetime.now(UTC)
+        if obstacle := unknowable(question, now):
+            reasons = {f"query {obstacle.parameter}": obstacle.why}
+            raise obstacle.refusal("OPTIONAL_QUERY_PARAM_INCORRECT", reasons)
         rows = select(question, notifier.findings.current(), now, pl.lit(True))
-        if why_unserved(question) or rows.is_empty():
+        if unserved(question) or rows.is_empty():
             return Response(status_code=204)
         agreed = {} if features is None else {"suppFeat": _common(features, _ANALYTICS_FEATURES)}
         return JSONResponse(report(question, rows, now) | agreed)
@@ -103,8 +107,8 @@ def _read_query(request: Request) -> tuple[Question, str | None]:
     query = request.query_params
     if "event-id" not in query:
         raise refusal("MANDATORY_QUERY_PARAM_MISSING", "query event-id", "is needed")
-    if why := why_unserved(Question(event=query["event-id"])):
-        raise refusal("MANDATORY_QUERY_PARAM_INCORRECT", "query event-id", why)
+    if obstacle := unserved(Question(event=query["event-id"])):
+        raise refusal("MANDATORY_QUERY_PARAM_INCORRECT", "query event-id", obstacle.why)
     if not re.fullmatch(FEATURES, (features := query.get("supported-features")) or ""):
         why = "must be hexadecimal"
         raise refusal("OPTIONAL_QUERY_PARAM_INCORRECT", "query supported-features", why)
@@ -123,15 +127,15 @@ def _keep_served(order: Order, names: Bans) -> list[dict[str, str]]:
         raise refusal(
             "MANDATORY_IE_INCORRECT", "/eventSubscriptions", f"has over {MAX_PARTS} items"
         )
-    if (until := order.reporting.mon_dur) and until <= datetime.now(UTC):
+    now = datetime.now(UTC)
+    if (until := order.reporting.mon_dur) and until <= now:
         raise refusal("OPTIONAL_IE_INCORRECT", "/evtReq/monDur", "has passed")
-    served, failures, reasons = [], [], {}
+    served, failures, obstacles = [], [], {}
     for index, question in enumerate(order.event_subscriptions):
         where = f"/eventSubscriptions/{index}"
-        if why := why_unserved(question) or _why_unknown(question):
-            reasons[where] = why
-            code = "OTHER" if why_unserved(question) else "UNAVAILABLE_DATA"
-            failures.append({"event": question.event, "failureCode": code})
+        if obstacle := unserved(question) or unknowable(question, now):
+            obstacles[where] = obstacle
+            failures.append({"event": question.event, "failureCode": obstacle.code})
             continue
         if question.excep_requs:
             question.expt_ana_type = None  # The reply may not hold both.
@@ -142,16 +146,10 @@ def _keep_served(order: Order, names: Bans) -> list[dict[str, str]]:
         _settle(question, names, "OPTIONAL_IE_INCORRECT", f"{where}/extraReportReq", where)
         served.append(question)
     if not served:
-        detail = "; ".join(dict.fromkeys(reasons.values()))
-        raise ProblemError(400, detail, cause="MANDATORY_IE_INCORRECT", invalid=reasons)
+        reasons = {where: obstacle.why for where, obstacle in obstacles.items()}
+        raise next(iter(obstacles.values())).refusal("MANDATORY_IE_INCORRECT", reasons)
     order.event_subscriptions = served
     return failures
-
-
-def _why_unknown(question: Question) -> str | None:
-    if [] in (question.wanted_ues(), *(it.wanted() for it in question.sig_storm_reqs or ())):
-        return "UEs are known only by SUPI: give supis, or anyUe"
-    return None
 
 
 def _settle(question: Question, names: Bans, cause: str, of_times: str, of_ues: str) -> None:
