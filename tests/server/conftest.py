@@ -1,4 +1,5 @@
 import shutil
+import subprocess
 from contextlib import ExitStack, contextmanager
 
 import httpx
@@ -36,6 +37,16 @@ def serve():
     """`serve(folder, **settings)` gives a client. The server stops when the test ends."""
     with ExitStack() as stack:
         yield lambda data, **settings: stack.enter_context(served(data, **settings))
+
+
+@pytest.fixture
+def tls(tmp_path):
+    """The server's settings for a new certificate that names the loopback address."""
+    tls = {"certificate": str(tmp_path / "own.pem"), "key": str(tmp_path / "own.key")}
+    command = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=nf -addext"
+    files = ["-out", tls["certificate"], "-keyout", tls["key"]]
+    subprocess.check_output([*command.split(), "subjectAltName=IP:127.0.0.1", *files])
+    return tls
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from cellsight import demo, slices
 from cellsight.live import watch
-from cellsight.server.demand import split
+from cellsight.server.api.demand import split
 from cellsight.store import Store
 from cellsight.store.folder import TIMELINE_SCHEMA
 

@@ -9,7 +9,6 @@ from starlette.exceptions import HTTPException
 from cellsight.errors import InputError
 from cellsight.server import api, console
 from cellsight.server.access import Access
-from cellsight.server.demand import demand_router
 from cellsight.server.guard import HEALTH_PATHS, Guard
 from cellsight.server.nwdaf import nwdaf_router
 from cellsight.server.problems import ProblemError
@@ -33,7 +32,6 @@ def create_app(site: Site, token: str) -> FastAPI:
         app.get(path, include_in_schema=path == HEALTH_PATHS[0], tags=["Health"])(health)
     app.include_router(console.router)
     app.include_router(api.router)
-    app.include_router(demand_router(store), responses=api.router.responses)
     app.include_router(nwdaf_router(settings, store))
     return app
 

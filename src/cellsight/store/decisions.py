@@ -6,9 +6,10 @@ a compacted topic carry them between the data folders of a cluster.
 
 import time
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Literal, NamedTuple
 
+from cellsight.epoch import from_us
 from cellsight.store.database import Database
 
 Kind = Literal["ban", "allow", "mark", "enforced", "place"]
@@ -20,7 +21,6 @@ BEGUN = "ban begun"
 MAX_AUDIT_LINES = 1_000_000
 """About 150 MB. Retention ends a line's life long before this, unless a hook fails for months."""
 
-_EPOCH = datetime.fromtimestamp(0, UTC)
 _OBSOLETE = "(ends_at < ?1 OR kind IN ('mark', 'place') AND made_at < ?1)"
 
 
@@ -29,7 +29,7 @@ def now_us() -> int:
 
 
 def to_datetime(time_us: int) -> datetime | None:
-    return None if time_us == FOREVER else _EPOCH + timedelta(microseconds=time_us)
+    return None if time_us == FOREVER else from_us(time_us)
 
 
 class Decision(NamedTuple):

@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import polars as pl
@@ -36,6 +36,12 @@ TIMELINE_SCHEMA = pl.Schema(
 
 _KEY = "pseudonym key"
 _EXPIRING = ("incidents", "alerts", "parts", "timeline", "sources", "dead_letters")
+
+
+def timeline_table(rows: Iterable[Sequence[object]]) -> pl.DataFrame:
+    """Of rows as SQLite gives them, whose key cannot hold a null."""
+    table = pl.DataFrame(list(map(tuple, rows)), TIMELINE_SCHEMA, orient="row")
+    return table.with_columns(pl.col("cell").replace(-1, None), pl.col("ue").replace("", None))
 
 
 class Store:
@@ -75,11 +81,7 @@ class Store:
     def timeline(self) -> pl.DataFrame:
         """What each UE sent in each second, by class."""
         rows = self.database.query(f"SELECT {', '.join(TIMELINE_SCHEMA)} FROM timeline")
-        return pl.DataFrame(list(map(tuple, rows)), TIMELINE_SCHEMA, orient="row").with_columns(
-            pl.col("second").cast(pl.Datetime("us", "UTC")),
-            pl.col("cell").replace(-1, None),
-            pl.col("ue").replace("", None),
-        )
+        return timeline_table(rows).cast({"second": pl.Datetime("us", "UTC")})
 
     def report_source(
         self, name: str, state: str, records: int, latest: int | None, losses: Mapping[str, int]

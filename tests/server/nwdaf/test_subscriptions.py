@@ -1,5 +1,4 @@
 import socket
-import subprocess
 import time
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -206,11 +205,7 @@ def test_a_consumer_that_speaks_only_http_1_is_notified(store, nf, spec):
         server.shutdown()
 
 
-def test_both_ways_work_over_tls(store, serve, spec, tmp_path):
-    tls = {"certificate": str(tmp_path / "own.pem"), "key": str(tmp_path / "own.key")}
-    command = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=nf -addext"
-    files = ["-out", tls["certificate"], "-keyout", tls["key"]]
-    subprocess.check_output([*command.split(), "subjectAltName=IP:127.0.0.1", *files])
+def test_both_ways_work_over_tls(store, serve, spec, tls):
     plain = serve(store.database.folder, server=tls, ca_file=tls["certificate"])
     options = {"base_url": plain.base_url, "headers": plain.headers, "trust_env": False}
     with (

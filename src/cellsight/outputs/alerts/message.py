@@ -3,13 +3,14 @@
 import json
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from importlib.metadata import version
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import Any, Self
 
 import polars as pl
 
+from cellsight.epoch import to_us
 from cellsight.storms.judging.storms import COORDINATED_STORM
 from cellsight.tables.writing import to_json_lines
 
@@ -17,8 +18,6 @@ VERSION = version("cellsight")
 
 FLOODING = "FGT1498.501"
 """MITRE FiGHT: Network Denial of Service, Flooding Core Network Component."""
-
-_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +90,7 @@ class Message:
 
 
 def milliseconds(time: datetime) -> int:
-    return (time - _EPOCH) // timedelta(milliseconds=1)
+    return to_us(time) // 1000
 
 
 def as_alerts(incidents: pl.DataFrame) -> list[str]:

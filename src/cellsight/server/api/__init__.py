@@ -4,6 +4,7 @@ from fastapi import APIRouter
 
 from cellsight.server.api import (
     analyses,
+    demand,
     incidents,
     models,
     overview,
@@ -21,5 +22,5 @@ _SCHEMA["properties"]["invalidParams"] = {
 _PROBLEM = {"description": "A ProblemDetails.", "content": {MEDIA_TYPE: {"schema": _SCHEMA}}}
 
 router = APIRouter(prefix="/api", responses={"4XX": _PROBLEM})
-for module in overview, incidents, subscribers, slices, models, response, analyses:
+for module in overview, incidents, subscribers, slices, demand, models, response, analyses:
     router.include_router(module.router)

@@ -5,9 +5,10 @@ from typing import Any
 
 import polars as pl
 
+from cellsight.epoch import SECOND_US
 from cellsight.live.misuse.episodes import SLICE_MISUSE
 from cellsight.server.api import slices
-from cellsight.server.api.fields import SECOND_US, Shape, Time, Window, from_us
+from cellsight.server.api.fields import Shape, Time, Window, from_us
 from cellsight.server.api.shapes import Procedure, Signalling
 from cellsight.server.site import Site
 from cellsight.signalling.procedures import PROCEDURES

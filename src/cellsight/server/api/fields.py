@@ -1,6 +1,6 @@
 """The types that the routes share, and the stretch of time that a request asks for."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Annotated, NamedTuple, Self
 
 from fastapi import Query
@@ -14,9 +14,9 @@ from pydantic import (
     WithJsonSchema,
 )
 
-SECOND_US = 1_000_000
+from cellsight import epoch
+from cellsight.epoch import SECOND_US
 
-_EPOCH = datetime.fromtimestamp(0, UTC)
 _LAST_US = 2**62 // 1000
 """In the year 2116: as far as the store counts."""
 _STEPS_S = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600)
@@ -24,7 +24,7 @@ _MAX_STEPS = 180
 
 
 def to_us(time: datetime) -> int:
-    return _clipped((time - _EPOCH) // timedelta(microseconds=1))
+    return _clipped(epoch.to_us(time))
 
 
 def _clipped(time_us: int) -> int:
@@ -32,7 +32,7 @@ def _clipped(time_us: int) -> int:
 
 
 def from_us(time_us: int) -> datetime:
-    return _EPOCH + timedelta(microseconds=_clipped(time_us))
+    return epoch.from_us(_clipped(time_us))
 
 
 Time = Annotated[

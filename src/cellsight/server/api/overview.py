@@ -7,7 +7,8 @@ from typing import Literal
 import polars as pl
 from fastapi import APIRouter
 
-from cellsight.server.api.fields import SECOND_US, Shape, Span, Time, Until, Window
+from cellsight.epoch import SECOND_US
+from cellsight.server.api.fields import Shape, Span, Time, Until, Window
 from cellsight.server.api.shapes import Incident, Signalling
 from cellsight.server.site import Here
 from cellsight.store import search

@@ -6,7 +6,8 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from cellsight.server.api.fields import SECOND_US, Shape, Time, Window
+from cellsight.epoch import SECOND_US
+from cellsight.server.api.fields import Shape, Time, Window
 from cellsight.store.history import Activity
 from cellsight.store.search import Row
 

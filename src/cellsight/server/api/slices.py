@@ -5,7 +5,8 @@ from typing import Annotated
 import polars as pl
 from fastapi import APIRouter, Query
 
-from cellsight.server.api.fields import SECOND_US, Limit, Shape, Span, Text, Time, Until, Window
+from cellsight.epoch import SECOND_US
+from cellsight.server.api.fields import Limit, Shape, Span, Text, Time, Until, Window
 from cellsight.server.api.shapes import Steps, series, steps_of
 from cellsight.server.site import Here, Site
 from cellsight.store import radio_history

@@ -12,9 +12,9 @@ from pydantic import BeforeValidator, ValidationError
 
 from cellsight.live import notices
 from cellsight.live.misuse.episodes import SLICE_MISUSE
-from cellsight.server import demand
 from cellsight.server.api import (
     analyses,
+    demand,
     incidents,
     models,
     overview,
@@ -123,7 +123,7 @@ def slices_page(
         "slices",
         view=view,
         charts=[figures.classes(view), figures.prbs(view)] if view and view.ues else [],
-        cells=demand.measure(site.database, asked).cells,
+        cells=demand.demand(site, asked).cells,
         misuse=incidents.incidents(site, incidents.Search(behaviour=SLICE_MISUSE, limit=5)),
         is_filtered=(source, cell, ue) != (None, None, None),
         span_s=span_s,

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Any
 from uuid import UUID
 
 import polars as pl
 
+from cellsight.epoch import from_us, to_us
 from cellsight.server.nwdaf.findings import MAX_INCIDENTS, Found
 from cellsight.server.nwdaf.requests import Extent, Question, Snssai, StormRequirement
 from cellsight.storms.events import SECOND
@@ -18,7 +19,6 @@ TOO_FREQUENT = "TOO_FREQUENT_SERVICE_ACCESS"
 MAX_OBJECTS = 1000
 """In one report: the newest storms, or the groups with the highest levels."""
 
-_EPOCH = datetime.fromtimestamp(0, UTC)
 _LARGEST = 2**62
 """JSON's integers have no bounds, and a column's have."""
 _NO_SD = "ffffff"  # TS 23.003, 28.4.2
@@ -51,10 +51,10 @@ def report(question: Question, rows: pl.DataFrame, now: datetime) -> dict[str, A
 
 
 def _is_in_time(extent: Extent, now: datetime) -> pl.Expr:
-    start = _microseconds(extent.start_ts) if extent.start_ts else -_LARGEST
-    end = _microseconds(extent.end_ts) if extent.end_ts else _LARGEST
+    start = to_us(extent.start_ts) if extent.start_ts else -_LARGEST
+    end = to_us(extent.end_ts) if extent.end_ts else _LARGEST
     if (extent.offset_period or 0) < 0:
-        start = max(start, _microseconds(now) + (extent.offset_period or 0) * SECOND)
+        start = max(start, to_us(now) + (extent.offset_period or 0) * SECOND)
     return (pl.col("last_seen") >= start) & (pl.col("first_seen") <= end)
 
 
@@ -120,7 +120,7 @@ def _meets(it: StormRequirement) -> pl.Expr:
 
 
 def _is_aimed_at(instances: list[UUID] | None) -> pl.Expr:
-    return _has_any(pl.col("instances"), instances and list(map(str, instances)))
+    return _has_any(pl.col("instances"), map(str, instances) if instances else None)
 
 
 def _is_in_slices(wanted: list[Snssai]) -> pl.Expr:
@@ -158,7 +158,7 @@ def _behaviours(offenders: pl.DataFrame, objects: int, supis: int) -> list[dict[
             },
             dnn=dnn,
             snssai=None if sst is None else _present(sst=sst, sd=sd),
-            addtMeasInfo={"circums": [{"tm": _text(_EPOCH + timedelta(microseconds=first))}]},
+            addtMeasInfo={"circums": [{"tm": _text(from_us(first))}]},
         )
         for is_open, dnn, sst, sd, names, level, first in groups.iter_rows()
     ]
@@ -212,10 +212,6 @@ def _network(dnn: pl.Expr) -> pl.Expr:
 
 def _networks(dnns: list[str]) -> list[str]:
     return pl.select(_network(pl.lit(pl.Series(dnns)))).to_series().to_list()
-
-
-def _microseconds(time: datetime) -> int:
-    return (time - _EPOCH) // timedelta(microseconds=1)
 
 
 def _text(time: datetime) -> str:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from itertools import groupby
 from typing import Annotated
 
@@ -11,10 +11,12 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.sse import EventSourceResponse
 from pydantic import AwareDatetime, BaseModel, Field
 
+from cellsight.epoch import SECOND_US, from_us, to_us
+from cellsight.server.site import Here
 from cellsight.slices.verdicts import CLASSES
-from cellsight.store import Store
-from cellsight.store.database import Database
-from cellsight.storms.events import SECOND
+from cellsight.store import radio_history
+
+router = APIRouter(tags=["Slices"])
 
 URLLC_HEADROOM = 2
 """Its packets cannot wait for a quieter slot, and the busiest second hides the busiest slots."""
@@ -22,28 +24,6 @@ RESERVE = 0.05
 """The share that every class keeps, so that its first UE can start."""
 
 _POLL_S = 0.25
-_EPOCH = datetime.fromtimestamp(0, UTC)
-
-# The recursion hops from one source to the next in the index.
-_SOURCES = """
-    WITH RECURSIVE names(source) AS (
-        SELECT min(source) FROM timeline UNION ALL
-        SELECT (SELECT min(source) FROM timeline WHERE source > names.source)
-        FROM names WHERE source NOT NULL
-    )
-    SELECT source, state, latest,
-        (SELECT max(second) FROM timeline WHERE source = names.source) AS last_busy
-    FROM names LEFT JOIN sources ON name = source WHERE source = coalesce(?, source)
-"""
-_SECONDS = """
-    SELECT cell, slice, max(ues) AS ues, sum(prbs) AS prbs, max(prbs) AS peak, sum(bytes) AS bytes
-    FROM (
-        SELECT cell, slice, count(*) AS ues, sum(prbs) AS prbs, sum(bytes) AS bytes FROM timeline
-        WHERE source = ? AND second >= ? AND second < ? AND cell = coalesce(?, cell)
-        GROUP BY cell, slice, second
-    )
-    GROUP BY cell, slice ORDER BY cell
-"""
 
 
 class Asked(BaseModel):
@@ -52,7 +32,7 @@ class Asked(BaseModel):
         100, ge=len(CLASSES), le=10_000, description="The PRBs to split. 100 gives percentages."
     )
     source: str | None = None
-    cell: int | None = Field(None, ge=0, lt=2**31)
+    cell: int | None = Field(None, ge=0, le=2**62)
     until: AwareDatetime | None = Field(None, description="By default, each source's own present.")
 
 
@@ -76,49 +56,35 @@ class Demand(BaseModel):
     cells: list[CellDemand] = Field(description="Those with user traffic in the window.")
 
 
-def demand_router(store: Store) -> APIRouter:
-    router = APIRouter(prefix="/api/demand", tags=["slices"])
-
-    @router.get("")
-    def demand(asked: Annotated[Asked, Query()]) -> Demand:
-        """Each cell's demand by class, and a suggested split of its PRBs."""
-        return measure(store.database, asked)
-
-    @router.get("/stream", response_class=EventSourceResponse)
-    async def demand_stream(asked: Annotated[Asked, Query()]) -> AsyncIterator[Demand]:
-        """The same as server-sent events: one now, and one for each change. With `until`, one."""
-        yield (told := await run_in_threadpool(measure, store.database, asked))
-        while asked.until is None:
-            await asyncio.sleep(_POLL_S)
-            if (demand := await run_in_threadpool(measure, store.database, asked)) != told:
-                yield (told := demand)
-
-    return router
-
-
-def measure(database: Database, asked: Asked) -> Demand:
+@router.get("/demand")
+def demand(site: Here, asked: Annotated[Asked, Query()]) -> Demand:
+    """Each cell's demand by class, and a suggested split of its PRBs."""
     cells = []
-    for source, state, latest, last_busy in database.query(_SOURCES, asked.source):
-        if asked.until:
-            end = (asked.until - _EPOCH) // timedelta(seconds=1) * SECOND
-        elif state == "ended":
-            end = last_busy + SECOND
-        else:
-            # The second that its clock is in is not whole yet.
-            end = max(last_busy, (latest or 0) // SECOND * SECOND)
-        start = end - asked.window_s * SECOND
-        rows = database.query(_SECONDS, source, start, end, asked.cell)
+    for source, present in radio_history.presents(site.database, asked.source).items():
+        end = to_us(asked.until) // SECOND_US * SECOND_US if asked.until else present
+        start = end - asked.window_s * SECOND_US
+        rows = radio_history.use_by_class(site.database, source, start, end, asked.cell)
         for cell, its_rows in groupby(rows, lambda row: row["cell"]):
             cells.append(
                 CellDemand(
                     source=source,
                     cell=None if cell < 0 else cell,
-                    start=_EPOCH + timedelta(microseconds=start),
-                    end=_EPOCH + timedelta(microseconds=end),
+                    start=from_us(start),
+                    end=from_us(end),
                     classes=_by_class({row["slice"]: row for row in its_rows}, asked),
                 )
             )
     return Demand(cells=cells)
+
+
+@router.get("/demand/stream", response_class=EventSourceResponse)
+async def demand_stream(site: Here, asked: Annotated[Asked, Query()]) -> AsyncIterator[Demand]:
+    """The same as server-sent events: one now, and one for each change. With `until`, one."""
+    yield (told := await run_in_threadpool(demand, site, asked))
+    while asked.until is None:
+        await asyncio.sleep(_POLL_S)
+        if (current := await run_in_threadpool(demand, site, asked)) != told:
+            yield (told := current)
 
 
 def _by_class(rows: Mapping[str, Mapping[str, int]], asked: Asked) -> dict[str, ClassDemand]:
