@@ -46,7 +46,8 @@ def test_ocsf_of_a_closing_and_of_an_incident_with_no_subscriber_score_or_addres
     opened, closed = map(json.loads, to_lines(alerts, "ocsf").splitlines())
     assert ocsf.is_valid(opened)
     assert ocsf.is_valid(closed)
-    assert (closed["type_uid"], closed["status"], closed["is_alert"]) == (200403, "Resolved", False)
+    assert (closed["type_uid"], closed["is_alert"]) == (200403, False)
+    assert (opened["status"], closed.get("status"), closed.get("status_id")) == ("New", None, None)
     assert opened["metadata"]["uid"] != closed["metadata"]["uid"]
 
 

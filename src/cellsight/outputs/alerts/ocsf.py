@@ -8,7 +8,6 @@ OCSF_VERSION = "1.5.0"
 
 _CLASS_UID = 2004
 _ACTIVITIES = {"opened": (1, "Create"), "updated": (2, "Update"), "closed": (3, "Close")}
-_STATUSES = {"opened": (1, "New"), "updated": (2, "In Progress"), "closed": (4, "Resolved")}
 _SEVERITIES = {"low": 2, "medium": 3, "high": 4, "critical": 5}
 _ATTACK = {
     "tactic": {"uid": "TA0040", "name": "Impact"},
@@ -22,7 +21,7 @@ _ATTACK = {
 
 
 def to_ocsf(alert: Message) -> dict[str, Any]:
-    (activity_id, activity), (status_id, status) = _ACTIVITIES[alert.event], _STATUSES[alert.event]
+    (activity_id, activity), is_new = _ACTIVITIES[alert.event], alert.event == "opened"
     source, destination = alert.ends
     first_seen, last_seen = milliseconds(alert.first_seen), milliseconds(alert.last_seen)
     evidence = _known(
@@ -45,9 +44,9 @@ def to_ocsf(alert: Message) -> dict[str, Any]:
         end_time=last_seen,
         severity_id=_SEVERITIES.get(alert.severity, 99),
         severity=alert.severity.title(),
-        status_id=status_id,
-        status=status,
-        is_alert=alert.event == "opened",
+        # Any later status is the analyst's: "Resolved" means reviewed and put right.
+        **({"status_id": 1, "status": "New"} if is_new else {}),
+        is_alert=is_new,
         confidence_score=None if alert.score is None else round(alert.score * 100),
         message=alert.sentence,
         metadata=_known(
