@@ -5,6 +5,7 @@ and a procedure counts at the time that it settled.
 """
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import groupby
 from threading import Event, Lock
@@ -62,7 +63,8 @@ class History:
         for part in self._shelf(0, _END).files:
             if size > MAX_DIGEST_BYTES or stop.is_set():
                 break
-            size += self._digest(part).size()
+            with suppress(InputError):  # A damaged file is reported to whoever asks for it.
+                size += self._digest(part).size()
             wanted.add(part.number)
         fresh = {
             row[0] for row in self._database.query("SELECT number FROM parts WHERE file ISNULL")
