@@ -55,6 +55,25 @@ def test_retention_counts_from_storing_and_not_from_the_records(store, rows, mon
     assert (len(stored(store)), files(store)) == (0, [])
 
 
+def test_what_has_expired_cannot_be_read_in_the_file(store):
+    imsi = b"001010000000042"
+    for line in range(50):
+        store.keep_dead_letter("source", str(line), "reason", imsi * 200)
+    store.database.query("PRAGMA wal_checkpoint(TRUNCATE)")
+    store.expire(retention_s=0)
+    assert not any(imsi in path.read_bytes() for path in store.database.folder.iterdir())
+
+
+def test_a_full_disk_is_named_and_loses_nothing(store, rows):
+    store.procedures.add(rows[:5], "stream", "timeline")
+    store.database.query("PRAGMA max_page_count = 1")  # SQLite raises it to the present size
+    with pytest.raises(InputError, match="disk is full"):
+        store.procedures.add(rows[5:], "stream", "timeline")
+    store.database.query("PRAGMA max_page_count = 100000")
+    store.procedures.add(rows[5:], "stream", "timeline")
+    assert stored(store).equals(rows)
+
+
 def test_a_file_that_a_crash_left_unlisted_is_not_read_and_goes(store, rows, monkeypatch):
     store.procedures.add(rows[:5], "stream", "timeline")
     store.procedures.gather("stream", everything=True)

@@ -1,4 +1,7 @@
-"""The SQLite file of a data folder, shared by threads and by processes."""
+"""The SQLite file of a data folder, shared by threads and by processes.
+
+All SQL keeps to SQLite 3.34, which is what Python links to on Debian 11.
+"""
 
 import fcntl
 import json
@@ -6,7 +9,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, BinaryIO, cast
@@ -51,7 +54,7 @@ class Database:
                 if not any(folder.iterdir()):
                     folder.chmod(0o700)
                 open_private(folder / FILE_NAME, "ab").close()
-            if not self.query("SELECT 1 FROM sqlite_schema LIMIT 1"):
+            if not self.query("SELECT 1 FROM sqlite_master LIMIT 1"):
                 self._lay_out()
         application, version = self._version()
         if application != _APPLICATION_ID:
@@ -86,6 +89,11 @@ class Database:
                 "REPLACE INTO bookmarks VALUES (?, ?, ?)", (name, json.dumps(position), state)
             )
 
+    def empty_log(self) -> None:
+        """Until then, deleted rows are still in the file or its log. It waits for nobody."""
+        with self.explaining(), closing(sqlite3.connect(self.folder / FILE_NAME, 0)) as impatient:
+            impatient.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def subfolder(self, *names: str) -> Path:
         path = self.folder
         for name in names:
@@ -111,8 +119,9 @@ class Database:
             opened = sqlite3.connect(self.folder / FILE_NAME, _LOCK_WAIT_S, isolation_level=None)
             opened.row_factory = sqlite3.Row
             # FULL, because an alert goes out only once it would survive a power cut.
+            # ON, because FAST leaves what has expired readable in the file's free pages.
             opened.executescript(
-                "PRAGMA synchronous = FULL; PRAGMA secure_delete = FAST;"
+                "PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;"
                 "PRAGMA journal_size_limit = 67108864"
             )
             self._local.connection = opened

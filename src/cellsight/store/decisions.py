@@ -21,7 +21,7 @@ BEGUN = "ban begun"
 MAX_AUDIT_LINES = 1_000_000
 """About 150 MB. Retention ends a line's life long before this, unless a hook fails for months."""
 
-_OBSOLETE = "(ends_at < ?1 OR kind IN ('mark', 'place') AND made_at < ?1)"
+_OBSOLETE = "(ends_at < ? OR kind IN ('mark', 'place') AND made_at < ?) AND is_shared = ?"
 
 
 def now_us() -> int:
@@ -126,10 +126,9 @@ class Decisions:
         before = int(before_s * 1e6)
         with self.database.writing() as db:
             db.execute("DELETE FROM audit WHERE time < ?", (before,))
-            query = (
-                f"DELETE FROM decisions WHERE {_OBSOLETE} AND is_shared = ?2 RETURNING {_COLUMNS}"
-            )
-            return [Decision(*row) for row in db.execute(query, (before, shared))]
+            obsolete = self._where(_OBSOLETE, before, before, shared)
+            db.execute(f"DELETE FROM decisions WHERE {_OBSOLETE}", (before, before, shared))
+        return obsolete
 
     def _where(self, condition: str, *parameters: object) -> list[Decision]:
         query = f"SELECT {_COLUMNS} FROM decisions WHERE {condition}"

@@ -71,7 +71,8 @@ class Store:
         rows = seconds.select(*TIMELINE_SCHEMA, stored_at=time.time()).iter_rows()
         with self.database.writing() as db:
             db.executemany(
-                "INSERT INTO timeline VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE "
+                "INSERT INTO timeline VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
+                "ON CONFLICT (second, source, cell, ue, slice) DO UPDATE "
                 "SET (records, confidence, prbs, bytes) = "
                 "(excluded.records, excluded.confidence, excluded.prbs, excluded.bytes) "
                 "WHERE excluded.records > records",
@@ -109,6 +110,7 @@ class Store:
             for table in _EXPIRING:
                 db.execute(f"DELETE FROM {table} WHERE stored_at < ?", (before,))
             self.decisions.expire(before)
+        self.database.empty_log()
         with self.database.explaining():
             for file in files:
                 (self.database.folder / file).unlink(missing_ok=True)

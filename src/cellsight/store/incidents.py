@@ -17,7 +17,7 @@ _COLUMNS = ", ".join(ALERT_SCHEMA)
 _STORED = {name: pl.Int64() if kind.is_temporal() else kind for name, kind in ALERT_SCHEMA.items()}
 _UPSERT = f"""
     INSERT INTO incidents ({_COLUMNS}, stored_at) VALUES ({", ".join("?" * len(_STORED))}, ?)
-    ON CONFLICT DO UPDATE SET ({_COLUMNS}, stored_at) =
+    ON CONFLICT (id) DO UPDATE SET ({_COLUMNS}, stored_at) =
         ({", ".join(f"excluded.{name}" for name in _STORED)}, excluded.stored_at)
     WHERE excluded.revision > revision AND event != 'closed'
 """
