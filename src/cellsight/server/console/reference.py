@@ -29,7 +29,7 @@ def operations(openapi: Json) -> dict[str, list[Operation]]:
         for method, it in methods.items():
             status, answer = min(it["responses"].items())
             parameters = [_entry(one["name"], one["schema"]) for one in it.get("parameters", ())]
-            groups[it.get("tags", ["Other"])[0].capitalize()].append(
+            groups[it.get("tags", ["Other"])[0]].append(
                 Operation(
                     *(method.upper(), path, it.get("description", ""), parameters),
                     _content(it.get("requestBody", {})),
