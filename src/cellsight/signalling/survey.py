@@ -3,7 +3,6 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from cellsight.capture.layers import LINK_NAMES
 from cellsight.capture.packets import capture_format
 from cellsight.capture.tally import PACKET_KINDS, Seen, named
 from cellsight.capture.transport import Payloads
+from cellsight.epoch import from_us
 from cellsight.files import Source
 from cellsight.signalling.decoding import ngap
 from cellsight.signalling.decoding.messages import Message, N2Message, N4Message
@@ -27,7 +27,6 @@ MAX_ADDRESSES = 10_000
 _PATH_PREFIX_BYTES = 32
 _SERVICE = re.compile(rb"/n([a-z0-9]+)-(?!callback)[\w-]+/v\d/(?!.*noti)")
 _PROXY_SERVICES = 3
-_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 def survey(sources: Sequence[Source]) -> dict[str, Any]:
@@ -131,7 +130,7 @@ class _Sightings:
 
 
 def _moment(time_ns: int) -> str:
-    return f"{_EPOCH + timedelta(microseconds=time_ns // 1000):%Y-%m-%dT%H:%M:%S.%fZ}"
+    return f"{from_us(time_ns // 1000):%Y-%m-%dT%H:%M:%S.%fZ}"
 
 
 def _advise(interfaces: dict[str, int], tally: np.ndarray, nameless: int) -> Iterator[str]:

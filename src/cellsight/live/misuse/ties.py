@@ -8,13 +8,14 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 import polars as pl
 
 from cellsight.capture.octets import NONE
 from cellsight.capture.packets import is_capture
+from cellsight.epoch import to_us
 from cellsight.errors import InputError
 from cellsight.files import Source
 from cellsight.live.misuse.assignments import (
@@ -36,7 +37,6 @@ CLOCKS_DIFFER_S = 10
 
 _LIGHT_TO_HEAVY = ("mMTC", "URLLC", "eMBB")
 _SETUPS = (ngap.SESSION_TO_SET_UP, ngap.SESSION_TO_HAND_OVER)
-_EPOCH = datetime.fromtimestamp(0, UTC)
 _TIME = re.compile(rb"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}")
 # The DU numbers UEs apart from the CU, so only the CU's layers are read.
 _LINE = re.compile(
@@ -112,7 +112,7 @@ def read_stays(log: Source, timezone: str | None) -> list[Stay]:
             local = datetime.fromisoformat(stamp[0].decode())
         except ValueError:
             continue
-        time = (local.replace(tzinfo=zone) - _EPOCH) // timedelta(microseconds=1)
+        time = to_us(local.replace(tzinfo=zone))
         stay = by_ue.get(line["ue"])
         if line["rnti"]:
             rnti = f"0x{int(line['rnti'], 0):04x}"

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Any
 
 from cellsight.capture.octets import NONE
-from cellsight.signalling.correlation.directory import LONG_LIFE
 from cellsight.signalling.correlation.memory import Memory
 from cellsight.signalling.correlation.model import FOREVER, Attempt, Place, Subscriber
+from cellsight.signalling.correlation.roster import LONG_LIFE, Index, Packing, Roster
 from cellsight.signalling.decoding.messages import N2Message
 
 _MAX_UNPAIRED = 64
@@ -20,6 +22,8 @@ class Association:
 
     gnb: bytes
     amf: bytes
+    half: int
+    """What that message, or the first downlink one, is known by."""
     gnb_id: int = NONE
     resets: int = 0
     opened_by_uplink: bool = field(default=True, kw_only=True)
@@ -41,18 +45,23 @@ class Connection:
 
 
 class Connections:
-    def __init__(self) -> None:
+    def __init__(self, roster: Roster) -> None:
+        self._roster, owner = roster, attrgetter("subscriber")
         self._halves = Memory[int, Association](LONG_LIFE)
         self._unpaired = Memory[int, list[Association]](LONG_LIFE)
-        self._by_ran_id = Memory[tuple[Association, int], Connection](LONG_LIFE)
-        self._by_amf_id = Memory[tuple[bytes, int], Connection](LONG_LIFE)
-        self.memories = self._halves, self._unpaired, self._by_ran_id, self._by_amf_id
+        self.memories = self._halves, self._unpaired
+        self._by_ran_id: Index[tuple[Association, int], Connection] = roster.index(
+            Packing(owner, self._pack, self._unpack)
+        )
+        self._by_amf_id: Index[tuple[bytes, int], Connection] = roster.index(
+            Packing(owner, attrgetter("association.half", "ran_ue_ngap_id"), self._by_reference)
+        )
 
     def association(self, message: N2Message) -> Association:
         half = 2 * message.flow + message.is_uplink
         association = self._halves[half]
         if association is None:
-            association = self._halves[half] = self._pair(message)
+            association = self._halves[half] = self._pair(message, half)
         return association
 
     def known_association(self, message: N2Message) -> Association | None:
@@ -110,7 +119,22 @@ class Connections:
         if subscriber.place is connection.place:  # or else it has a newer connection
             subscriber.watched_until = clock
 
-    def _pair(self, message: N2Message) -> Association:
+    def _pack(self, it: Connection) -> tuple[Any, ...]:
+        facts = it.resets, it.amf_ue_ngap_id, it.is_ciphered, it.is_named_by_tmsi
+        return self._roster.refer(it.subscriber), tuple(it.place), *facts
+
+    def _unpack(self, key: tuple[Association, int], packed: tuple[Any, ...]) -> Connection:
+        name, place, resets, amf_id, *flags = packed
+        subscriber, place = self._roster.find(name), Place(*place)
+        place = subscriber.place if subscriber.place == place else place  # `close` goes by identity
+        return Connection(key[0], resets, subscriber, place, key[1], amf_id, None, *flags)
+
+    def _by_reference(self, key: tuple[bytes, int], packed: tuple[int, int]) -> Connection | None:
+        association = self._halves[packed[0]]
+        connection = self._by_ran_id[association, packed[1]] if association else None
+        return connection if connection and connection.amf_ue_ngap_id == key[1] else None
+
+    def _pair(self, message: N2Message, half: int) -> Association:
         """Find the other direction, whose addresses may differ under NAT or multi-homing."""
         unpaired = self._unpaired[message.ports] = self._unpaired[message.ports] or []
         others = [a for a in reversed(unpaired) if a.opened_by_uplink != message.is_uplink]
@@ -122,7 +146,7 @@ class Connections:
             unpaired.remove(matches[0])
             return matches[0]
         association = Association(
-            message.gnb, message.amf, opened_by_uplink=bool(message.is_uplink)
+            message.gnb, message.amf, half, opened_by_uplink=bool(message.is_uplink)
         )
         unpaired[:] = [*unpaired[-_MAX_UNPAIRED:], association]
         return association

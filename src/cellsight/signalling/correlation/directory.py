@@ -1,6 +1,5 @@
 """Who and what an identifier stands for, across interfaces."""
 
-from cellsight.capture.batch import SECOND
 from cellsight.capture.octets import NONE
 from cellsight.signalling.correlation.ledger import DEADLINE, Ledger
 from cellsight.signalling.correlation.memory import Memory
@@ -13,10 +12,9 @@ from cellsight.signalling.correlation.model import (
     Attempt,
     Subscriber,
 )
+from cellsight.signalling.correlation.roster import Index, Roster
 from cellsight.signalling.decoding.messages import Message
 
-LONG_LIFE = 4 * 3600 * SECOND
-"""Of a subscriber's identifiers. An idle UE registers every 54 minutes by default (T3512)."""
 SHORT_LIFE = 2 * DEADLINE
 """Of what only one attempt needs."""
 
@@ -24,22 +22,16 @@ SHORT_LIFE = 2 * DEADLINE
 class Directory:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._imsis = Memory[int, Subscriber](LONG_LIFE)
+        self.roster = roster = Roster()
         self._sucis = Memory[int, Subscriber](SHORT_LIFE)
-        self._tunnels = Memory[int, Attempt](LONG_LIFE)
+        self._tunnels: Index[int, Attempt] = roster.index(roster.sessions)
         self.tokens = Memory[int, Subscriber](SHORT_LIFE)
-        self.memories = self._imsis, self._sucis, self._tunnels, self.tokens
-
-    def by_imsi(self, imsi: int) -> Subscriber:
-        subscriber = self._imsis[imsi]
-        if subscriber is None:
-            subscriber = self._imsis[imsi] = Subscriber(str(imsi)[1:], is_named=True)
-        return subscriber
+        self.memories = roster, self._sucis, self.tokens
 
     def by_identity(self, imsi: int, suci: int) -> Subscriber | None:
         """The subscriber with this IMSI or else this concealed SUCI, if either is given."""
         if imsi != NONE:
-            return self.by_imsi(imsi)
+            return self.roster.find(imsi)
         if suci == NONE:
             return None
         subscriber = self._sucis[suci]

@@ -157,9 +157,8 @@ class Ledger:
             return first
         kept, other = (second, first) if _standing(second) > _standing(first) else (first, second)
         other.successor = kept
-        kept.aliases = (*kept.aliases, *other.aliases, *[other.name] * other.is_published)[
-            -MAX_RECENT:
-        ]
+        former = [other.name] * (other.is_published and other.name != kept.name)
+        kept.aliases = (*kept.aliases, *other.aliases, *former)[-MAX_RECENT:]
         kept.sessions = other.sessions | kept.sessions
         kept.pei = max(kept.pei, other.pei)
         if other.watched_until >= kept.watched_until and other.watched_until != NONE:

@@ -35,5 +35,9 @@ class Memory(dict[_Key, _Value | None], Generic[_Key, _Value]):
 
     def age(self, clock: int) -> None:
         if clock - self._born >= self._lifetime or len(self) >= MAX_ENTRIES:
-            self._old, self._born = dict(self), clock
-            self.clear()
+            self.turn(clock)
+
+    def turn(self, clock: int) -> None:
+        """Forget the old generation, and begin another."""
+        self._old, self._born = dict(self), clock
+        self.clear()

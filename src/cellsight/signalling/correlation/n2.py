@@ -8,9 +8,8 @@ from collections.abc import Callable
 
 from cellsight.capture.octets import NONE
 from cellsight.signalling.correlation.connections import Connection, Connections
-from cellsight.signalling.correlation.directory import LONG_LIFE, Directory, end_session
+from cellsight.signalling.correlation.directory import Directory, end_session
 from cellsight.signalling.correlation.ledger import DEADLINE, Ledger
-from cellsight.signalling.correlation.memory import Memory
 from cellsight.signalling.correlation.model import (
     CONCLUDED,
     DEREGISTRATION,
@@ -27,6 +26,7 @@ from cellsight.signalling.correlation.model import (
     Subscriber,
 )
 from cellsight.signalling.correlation.n2_sessions import N2Sessions
+from cellsight.signalling.correlation.roster import Index
 from cellsight.signalling.decoding import causes, nas, ngap
 from cellsight.signalling.decoding.causes import cause_name
 from cellsight.signalling.decoding.messages import N2Message
@@ -67,9 +67,9 @@ _HANDOVER_STEPS = (ngap.HANDOVER_REQUEST, ngap.HANDOVER_REQUEST_ACKNOWLEDGE, nga
 class N2Rules:
     def __init__(self, ledger: Ledger, directory: Directory) -> None:
         self._ledger, self._directory = ledger, directory
-        self._connections = Connections()
-        self._tmsis = Memory[tuple[bytes, int], Subscriber](LONG_LIFE)
-        self.memories = (*self._connections.memories, self._tmsis)
+        self._connections = Connections(roster := directory.roster)
+        self._tmsis: Index[tuple[bytes, int], Subscriber] = roster.index(roster.subscribers)
+        self.memories = self._connections.memories
         self._sessions = N2Sessions(ledger, directory, self._recognise)
         self._rules: dict[int, Callable[[Connection, N2Message], None]] = {
             ngap.CONTEXT_SETUP_REQUEST: self._context_setup,

@@ -4,7 +4,7 @@ A PFCP session is not a PDU session: uplink classifiers and home-routed roaming 
 """
 
 from cellsight.capture.octets import NONE
-from cellsight.signalling.correlation.directory import LONG_LIFE, SHORT_LIFE, Directory, end_session
+from cellsight.signalling.correlation.directory import SHORT_LIFE, Directory, end_session
 from cellsight.signalling.correlation.ledger import Ledger
 from cellsight.signalling.correlation.memory import Memory
 from cellsight.signalling.correlation.model import (
@@ -19,6 +19,7 @@ from cellsight.signalling.correlation.model import (
     Place,
     Subscriber,
 )
+from cellsight.signalling.correlation.roster import LONG_LIFE, Index
 from cellsight.signalling.decoding import causes, pfcp
 from cellsight.signalling.decoding.causes import cause_name
 from cellsight.signalling.decoding.messages import N4Message
@@ -29,9 +30,10 @@ class N4Rules:
         self._ledger, self._directory = ledger, directory
         self._awaited = Memory[int, Attempt](SHORT_LIFE)
         self._by_ue_ip = Memory[bytes, Attempt](SHORT_LIFE)
-        self._by_seid = Memory[tuple[bytes, int], Attempt](LONG_LIFE)
+        roster = directory.roster
+        self._by_seid: Index[tuple[bytes, int], Attempt] = roster.index(roster.sessions)
         self._5g_smfs = Memory[bytes, bool](LONG_LIFE)
-        self.memories = self._awaited, self._by_ue_ip, self._by_seid, self._5g_smfs
+        self.memories = self._awaited, self._by_ue_ip, self._5g_smfs
 
     def handle(self, message: N4Message) -> None:
         self._ledger.heard[N4] = message.clock

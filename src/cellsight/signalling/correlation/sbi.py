@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from cellsight.capture.octets import NONE
-from cellsight.signalling.correlation.directory import LONG_LIFE, SHORT_LIFE, Directory, end_session
+from cellsight.signalling.correlation.directory import SHORT_LIFE, Directory, end_session
 from cellsight.signalling.correlation.ledger import DEADLINE, Ledger
 from cellsight.signalling.correlation.memory import Memory
 from cellsight.signalling.correlation.model import (
@@ -30,6 +30,7 @@ from cellsight.signalling.correlation.model import (
     Subscriber,
 )
 from cellsight.signalling.correlation.n2_sessions import SM_ANSWERS
+from cellsight.signalling.correlation.roster import Index
 from cellsight.signalling.decoding import bodies, causes, nas, sbi
 from cellsight.signalling.decoding.causes import cause_name
 from cellsight.signalling.decoding.messages import SbiMessage
@@ -61,8 +62,9 @@ class SbiRules:
         self._by_fingerprint = Memory[int, _Exchange](SHORT_LIFE)
         self._by_leg = Memory[int, _Exchange](SHORT_LIFE)
         self._authentications = Memory[tuple[bytes, int], Subscriber](SHORT_LIFE)
-        self._sm_contexts = Memory[tuple[bytes, int], Attempt](LONG_LIFE)
-        self.memories = self._by_fingerprint, self._by_leg, self._authentications, self._sm_contexts
+        roster = directory.roster
+        self._sm_contexts: Index[tuple[bytes, int], Attempt] = roster.index(roster.sessions)
+        self.memories = self._by_fingerprint, self._by_leg, self._authentications
         self._rules: dict[int, Callable[[_Exchange], None]] = {
             sbi.CREATE_SM_CONTEXT: self._create,
             sbi.UPDATE_SM_CONTEXT: self._find_context,
@@ -122,7 +124,7 @@ class SbiRules:
             self._sm_contexts[exchange.server, request.reference] = session
             self._find_context(exchange)
         if exchange.subscriber and response.imsi != NONE:
-            self._ledger.merge(exchange.subscriber, self._directory.by_imsi(response.imsi))
+            self._ledger.merge(exchange.subscriber, self._directory.roster.find(response.imsi))
         if event == sbi.AUTHENTICATE and exchange.subscriber:
             self._authentications[exchange.server, response.reference] = exchange.subscriber
         elif exchange.session and response.tunnel != NONE:
