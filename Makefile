@@ -64,4 +64,5 @@ setup: .venv/package.stamp .venv/kernels.stamp
 # Numba keys its cache on a kernel's own file, so it misses edits to helpers in other files.
 .venv/kernels.stamp: $(SOURCES) | .venv/package.stamp
 	@find src -name '*.nb[ic]' -delete
+	@$(BIN)/python -m compileall -q src
 	@touch $@

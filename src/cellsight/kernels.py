@@ -14,6 +14,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import event
+from numba.core.caching import FunctionCache
 from numba.extending import intrinsic, register_jitable
 from numpy.typing import NDArray
 
@@ -31,11 +32,21 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
+class _QuickCache(FunctionCache):  # type: ignore[misc]
+    """Numba's own first readies its compiler, which imports SciPy and takes 0.3 s of every run.
+
+    These names are Numba's private ones, so pyproject.toml holds it to one minor version.
+    """
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        return self._load_overload(signature, context)
+
+
 def kernel(function: _Function) -> _Function:
     """Compile a loop that Python calls. Every index is checked."""
     compiled = numba.njit(nogil=True, boundscheck=True, **_OPTIONS)(function)
     with suppress(RuntimeError):  # neither the package's folder nor a home can be written
-        compiled.enable_caching()
+        compiled._cache = _QuickCache(function)
     return cast(_Function, compiled)
 
 

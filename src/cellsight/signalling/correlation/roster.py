@@ -25,8 +25,8 @@ from cellsight.signalling.correlation.model import (
 LONG_LIFE = 4 * 3600 * SECOND
 """Of a subscriber's identifiers. An idle UE registers every 54 minutes by default (T3512)."""
 
-MAX_AWAKE = 80_000
-"""In one generation of one index. Two generations take about 400 MB."""
+MAX_AWAKE = 50_000
+"""In one generation of one index. Two generations take about 260 MB."""
 
 _SWEEP_INTERVAL = LONG_LIFE // 8
 
@@ -136,6 +136,8 @@ class Roster:
         if subscriber.successor:
             return _key_of(subscriber.current())
         sessions = [_pack_session(session.current()) for session in subscriber.sessions.values()]
+        # These lead back to it, so that it would wait for the cycle collector.
+        subscriber.attempts, subscriber.sessions = [], {}
         return _subscriber_facts(subscriber), tuple(subscriber.place), sessions
 
     def _unpack_subscriber(self, key: int | str, packed: Any) -> Subscriber:
