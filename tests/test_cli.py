@@ -1,6 +1,8 @@
 """What every command owes its user, whatever its job."""
 
+import re
 import resource
+import shlex
 import signal
 import subprocess
 import sys
@@ -9,8 +11,9 @@ from importlib.metadata import version
 
 import pytest
 from typer.main import get_command
+from typer.testing import CliRunner
 
-from cellsight import storms
+from cellsight import InputError, storms
 from cellsight.cli import app
 from cellsight.demo import CAPTURE
 from tests.live.running import start, unpacked, wait_for
@@ -33,13 +36,40 @@ def commands(group=None, path="cellsight"):
             yield f"{path} {name}", command
 
 
-def test_each_command_s_help_has_an_example():
-    lacking = [
-        name
-        for name, command in commands()
-        if not ("Example" in (text := f"{command.help} {command.epilog}") and name in text)
-    ]
-    assert lacking == []
+@pytest.mark.parametrize(("name", "command"), list(commands()), ids=dict(commands()))
+def test_each_command_s_help_has_an_example_that_it_accepts(name, command):
+    (example,) = re.findall(r"Example: (.*)", command.help)
+    assert example.startswith(f"{name} ")
+    command.make_context(name, shlex.split(example.removeprefix(name)))
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("storms detect xdr.csv -o xdr.csv", "is also an input"),
+        ("storms records . -o ./xdr.csv", "is also an input"),
+        ("storms detect --alerts gnb.log xdr.csv", "holds a capture or a log"),
+        ("storms detect xdr.csv -o new.jsonl --alerts new.jsonl", "two outputs"),
+        ("storms simulate paper -o new.csv --labels new.csv", "two outputs"),
+        ("storms evaluate gnb.log -o xdr.csv", "holds a table"),
+        ("slices train -o gnb.log xdr.csv", "holds a capture or a log"),
+        ("slices classify gnb.log --assigned xdr.csv -o xdr.csv", "is also an input"),
+        ("watch xdr.csv --data data --alerts xdr.csv --exit-at-end", "is also an input"),
+    ],
+)
+def test_no_output_replaces_a_recording(tmp_path, monkeypatch, line, cause):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CELLSIGHT_LOG", "text")
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    files = {
+        "gnb.log": "2027-01-02T16:57:41.118203 [PHY     ] [I] [  1.2] PUCCH: rnti=0x4601\n",
+        "xdr.csv": "imsi,time\n001010000000001,1700000000\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    with pytest.raises(InputError, match=cause):
+        CliRunner().invoke(app, line.split(), catch_exceptions=False)
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == files
 
 
 def test_version(cellsight):

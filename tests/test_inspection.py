@@ -53,6 +53,27 @@ def test_radio_logs_and_tables(tmp_path, capture):
     assert (table["subscribers"], table["procedures"]) == (1, dict.fromkeys(LIFE, 1))
 
 
+def test_a_kpi_table_is_not_taken_for_sessions(tmp_path):
+    header = (
+        "Timestamp,IMSI,RNTI,tx_brate downlink [Mbps],tx_pkts downlink,"
+        "rx_brate uplink [Mbps],rx_pkts uplink"
+    )
+    rows = (f"{1700171855347 + 250 * n},1010123456002,70,1,9,0.1,1" for n in range(50))
+    (table := tmp_path / "kpi.csv").write_text("\n".join([header, *rows]))
+    contents = package.inspect(table)
+    assert (contents["format"], contents["channels"]) == ("kpi", {"KPI": 50})
+    for trace in table, files("cellsight.demo") / "gnb.log.zst":
+        with pytest.raises(package.InputError, match="use `cellsight slices`"):
+            package.storms.detect(trace)
+
+
+def test_what_keeps_a_table_from_being_read_is_named(tmp_path):
+    (table := tmp_path / "xdr.csv").write_text("imsi,time\n001010000000001,03/09/2021 10:00:01\n")
+    with pytest.raises(package.InputError, match="--dates"):
+        package.inspect(table)
+    assert package.inspect(table, dates="day-first")["first_time"].startswith("2021-09-03")
+
+
 def test_the_command_reads_standard_input(cellsight, capture):
     done = cellsight("inspect", "-", "--json", stdin=capture.read_bytes())
     assert json.loads(done.stdout) == package.inspect(capture)

@@ -183,6 +183,14 @@ def test_the_user_s_key_is_made_once_and_traces_a_pseudonym(home):
     (line,) = [line for line in run("pseudonyms", CAPTURE).splitlines() if offender in line]
     assert line.split()[0] in storms.detect(CAPTURE)["imsi"]
     assert run("pseudonyms", line.split()[0]) == f"{line}\n"
+    assert run("pseudonyms", CAPTURE, offender[:12]) == f"{line}\n"
+    with pytest.raises(InputError, match="another key"):
+        run("pseudonyms", IMSI, offender)
+
+
+def test_the_setting_in_the_environment_holds_for_a_file_run(monkeypatch):
+    monkeypatch.setenv("CELLSIGHT_PSEUDONYMS", "true")
+    assert storms.records(CAPTURE).equals(storms.records(CAPTURE, pseudonyms=True))
 
 
 def test_a_key_in_the_environment_needs_no_option_and_must_be_sound(key, monkeypatch):

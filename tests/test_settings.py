@@ -34,6 +34,9 @@ def test_options_come_before_the_environment_and_that_before_the_file(file, monk
         ("retention = 3", "setting retention: is not a setting"),
         ("[cluster]\npartitions = 0", "setting cluster.partitions: input should be greater"),
         ("data = /var/lib", "is not TOML"),
+        ("pseudonym = true", "did you mean pseudonyms"),
+        ("[metrics]\npseudonyms = true", "move pseudonyms up"),
+        ('[outlets]\nurl = "hunter2"', r"must be a list: \[\[outlets"),
         ('token = ["hunter2"]', "setting token"),
     ],
 )
@@ -41,6 +44,12 @@ def test_a_mistake_is_named_and_its_value_is_not(file, text, cause):
     with pytest.raises(InputError, match=cause) as refusal:
         load_settings(file(text))
     assert "hunter2" not in str(refusal.value)
+
+
+def test_a_tilde_is_the_home_folder(file):
+    settings = load_settings(file('data = "~/data"\nsources = ["~/gnb.log", "kafka://a:1/b"]'))
+    assert settings.data == Path.home() / "data"
+    assert settings.sources == [str(Path.home() / "gnb.log"), "kafka://a:1/b"]
 
 
 def test_the_shipped_file_is_sound():

@@ -1,48 +1,51 @@
 """What a file holds, whichever job it is for."""
 
 from collections import Counter
-from collections.abc import Iterable
-from contextlib import suppress
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, Unpack
 
 import polars as pl
 
 from cellsight import slices, storms
-from cellsight.capture import is_capture
 from cellsight.errors import InputError
-from cellsight.files import Input, Source, find_sources
-from cellsight.radio.formats import recognise
+from cellsight.files import Input, Source
+from cellsight.inputs import pick_sources
+from cellsight.radio.formats import is_core_capture, is_kpi_table, pick_traces, recognise
 from cellsight.signalling.survey import survey
+from cellsight.storms.reading import pick_signalling
+from cellsight.tables import Reading, table_options
 
-_MAC_NR_TAG = b"mac-nr"
 
-
-def inspect(*inputs: Input) -> dict[str, Any]:
+def inspect(*inputs: Input, **reading: Unpack[Reading]) -> dict[str, Any]:
     """Describe core captures, a radio trace or a table, in terms that JSON can hold.
 
     For captures: the format, time span, interfaces, network functions, subscribers, what could
     not be read or attributed, and advice on what to capture.
     """
-    sources = find_sources(inputs)
+    sources = sources_of(inputs, reading)
     first = sources[0]
-    if is_capture(first.head) and _MAC_NR_TAG not in first.head[:4096]:
+    if is_core_capture(first):
         return survey(sources)
-    if format := recognise(first):
-        return _describe_radio(format, sources)
-    with suppress(InputError):
-        procedures = storms.iter_records(*sources)
-        return _describe("table of procedures", procedures, "subscriber", "procedure")
-    with suppress(InputError):
-        return _describe_radio("radio table", sources)
-    raise InputError(
-        first.name,
-        "is not a capture, log or table that cellsight reads; "
-        "`storms records` or `slices records` says what a table lacks",
-    )
+    format = recognise(first) or ("kpi" if is_kpi_table(first) else None)
+    if format is None:
+        try:
+            procedures = storms.iter_records(*sources, **reading)
+            return _describe("table of procedures", procedures, "subscriber", "procedure")
+        except InputError as error:
+            if not pick_traces([first], table_options(reading)):
+                cause = f"is not a capture or a radio trace, and as XDRs: {error.cause}"
+                raise InputError(error.subject, cause) from None
+    records = slices.iter_records(*sources, **reading)
+    return _describe(format or "radio table", records, "ue", "channel")
 
 
-def _describe_radio(format: str, sources: list[Source]) -> dict[str, Any]:
-    return _describe(format, slices.iter_records(*sources), "ue", "channel")
+def sources_of(inputs: Sequence[Input], reading: Reading) -> list[Source]:
+    def pick(sources: list[Source]) -> list[Source]:
+        traces = pick_traces(sources, table_options(reading))
+        has_captures = any(map(is_core_capture, sources))
+        return traces if traces and not has_captures else pick_signalling(sources)
+
+    return pick_sources(inputs, pick, reading.get("pseudonyms"))
 
 
 def _describe(format: str, frames: Iterable[pl.DataFrame], who: str, kind: str) -> dict[str, Any]:

@@ -39,6 +39,8 @@ _DISCARD_PREFIX = bytes([1, *bytes(7)])
 _CAPTURE_ID = r"^[0-9a-f]{16}$"
 
 _is_pseudonym = re.compile(PSEUDONYM).fullmatch
+_IN_A_FILE_NAME = re.compile(rf"{PSEUDONYM}|[0-9]{{13,}}")
+"""An IMSI of test network 001 has 13 digits once its zeros are lost. A pseudonym may have more."""
 _LONG_NUMBER = re.compile(r"[0-9][0-9,. ]{6,}[0-9]")
 
 _log = logging.getLogger(__name__)
@@ -71,7 +73,7 @@ class Pseudonyms:
             return cls._read(key_file)
         if (key := os.environ.get(KEY_VARIABLE)) is not None:
             return cls(os.fsencode(key), KEY_VARIABLE)
-        return cls._read(_users_key_file()) if choice else None
+        return cls._read(_users_key_file()) if choice or _is_set_by_environment() else None
 
     @classmethod
     def _read(cls, key_file: str | os.PathLike[str]) -> Self:
@@ -89,6 +91,9 @@ class Pseudonyms:
 
     def names(self, identities: pl.Series) -> pl.Series:
         return _mapped(identities, self.name)
+
+    def file_name(self, name: str) -> str:
+        return _IN_A_FILE_NAME.sub(lambda found: self.name(found[0]), name)
 
     def procedures(self, rows: pl.DataFrame) -> pl.DataFrame:
         subscribers = self.names(rows["subscriber"])
@@ -143,6 +148,14 @@ class Pseudonyms:
 def without_numbers(message: str) -> str:
     """For a message that may quote a spoiled identity, which can be given no pseudonym."""
     return _LONG_NUMBER.sub("…", message)
+
+
+def _is_set_by_environment() -> bool:
+    if "CELLSIGHT_PSEUDONYMS" not in os.environ:
+        return False
+    from cellsight.settings import load_settings  # slow to import, so not for every run
+
+    return load_settings().pseudonyms
 
 
 def _users_key_file() -> Path:

@@ -2,7 +2,7 @@ import pytest
 
 from cellsight import InputError
 from cellsight.files import Source
-from cellsight.slices.labels import label_records, read_labels
+from cellsight.slices.labels import Labelling, label_records, read_labels
 from cellsight.tables import TableOptions
 from tests.slices.builders import table
 
@@ -42,3 +42,42 @@ def test_a_bare_label_holds_for_everything(read):
 def test_spoiled_labels_name_the_cause(read, text, cause):
     with pytest.raises(InputError, match=cause):
         read(text)
+
+
+def labelled(labels, records, is_chosen=False):
+    (rows,) = Labelling("run", labels, is_chosen=is_chosen).of([records])
+    return rows["label"].to_list()
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("device,label\n0x4601,eMBB\n0x4602,URLLC\n", "need a column ue"),
+        ("ue,label\n0x4601,eMBB\n0x4601,URLLC\n", "0x4601 is labelled eMBB and URLLC"),
+        (f"ue,label,start,end\n0x4601,eMBB,,\n0x4601,idle,{DAY}01,{DAY}02\n", "eMBB and idle"),
+    ],
+)
+def test_a_label_within_another_is_refused(read, text, cause):
+    with pytest.raises(InputError, match=cause):
+        labelled(read(text), table([0]))
+
+
+def test_of_two_labels_that_overlap_the_later_holds(read):
+    labels = read(f"label,start,end\neMBB,,{DAY}03\nURLLC,{DAY}02,\n")
+    assert labelled(labels, table([1000, 2500, 4000])) == ["eMBB", "URLLC", "URLLC"]
+
+
+def test_a_label_that_fits_no_record_is_named(read, caplog):
+    labels = read("ue,label\n0x4601,eMBB\n0x4620,URLLC\n")
+    assert labelled(labels, table([0, 1], ue=["0x4601", "0x4602"])) == ["eMBB", None]
+    assert (
+        "label URLLC for 0x4620: check its times, and its RNTI among 0x4601, 0x4602" in caplog.text
+    )
+
+
+def test_only_chosen_labels_overrule_a_table_s_own(read):
+    records = label_records(table([0]), read("label\neMBB\n"))
+    assert labelled(read("label\neMBB\n"), records) == ["eMBB"]
+    assert labelled(read("label\nURLLC\n"), records, is_chosen=True) == ["URLLC"]
+    with pytest.raises(InputError, match="disagree"):
+        labelled(read("label\nURLLC\n"), records)

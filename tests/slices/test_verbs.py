@@ -49,6 +49,13 @@ def test_features_give_a_row_for_each_record(tmp_path, runs, method, names):
     assert tuple(features.columns[-len(names) :]) == names
 
 
+@pytest.mark.parametrize("method", ["default", "paper"])
+def test_features_take_labels(tmp_path, method):
+    (tmp_path / "who.csv").write_text("ue,label\n0x4602,eMBB\n")
+    rows = slices.features(demo.LOG, method=method, labels=tmp_path / "who.csv")
+    assert set(rows.drop_nulls("label")["ue", "label"].rows()) == {("0x4602", "eMBB")}
+
+
 def test_features_are_null_for_idle_records_alone():
     is_idle = slices.classify(demo.LOG)["slice"] == "idle"
     assert is_idle[0]

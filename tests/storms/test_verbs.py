@@ -43,6 +43,15 @@ def test_features_count_a_subscribers_own_past_and_nothing_else(tmp_path):
     assert set(FEATURES) < set(alone.columns)
 
 
+@pytest.mark.parametrize("method", ["default", "paper"])
+def test_features_take_labels(tmp_path, method):
+    table = xdr(tmp_path / "x.csv", s1=range(20), s2=range(20))
+    (tmp_path / "who.csv").write_text("imsi,label\n001010000000001,storm\n")
+    rows = storms.features(table, method=method, labels=tmp_path / "who.csv")
+    found = set(rows.select(pl.col("subscriber").str.tail(1), "label").rows())
+    assert found == {("1", "storm"), ("2", "normal")}
+
+
 @pytest.mark.parametrize("period", [0.3, 2, 7, 20])
 def test_detect_accuses_a_loop_and_not_a_phone_that_attaches(tmp_path, period):
     attaches = [at + step for at in (0, 70, 200) for step in (0, 0.3, 0.5)]
@@ -100,6 +109,18 @@ def test_scores_follow_the_labels(tmp_path):
     assert (scores["false_incidents"], scores["subscriber_days"]) == (2, 0.04)
     detected = storms.detect(table)["detected_at"].dt.epoch("s").min()
     assert scores["median_delay_s"] == detected - START - 98
+
+
+def test_only_chosen_labels_overrule_a_table_s_own(tmp_path, caplog):
+    rows = pl.read_csv(xdr(tmp_path / "x.csv", s1=range(30)), infer_schema=False)
+    rows.with_columns(label=pl.lit("storm")).write_csv(table := tmp_path / "x.csv")
+    (labels := tmp_path / "labels.csv").write_text("imsi,label\n001010000000001,storm\n")
+    assert storms.evaluate(table)["caught"] == 1
+    labels.write_text("imsi,label\n001010000000002,storm\n")
+    with pytest.raises(InputError, match="name different offenders"):
+        storms.evaluate(table)
+    assert storms.evaluate(table, labels=labels)["accused"] == 1
+    assert "1 of 1 labelled offenders have no procedure" in caplog.text
 
 
 def test_a_storm_of_innocents_is_one_more_false_incident(tmp_path):

@@ -27,16 +27,19 @@ Subscriber = Annotated[str, Argument(metavar="IMSI", help="Or its pseudonym.")]
 Reason = Annotated[str, Option(metavar="TEXT", help="For the audit trail.")]
 
 
-@app.command("list", epilog="Example: cellsight bans list --data data")
+@app.command("list")
 def list_bans(data: Data = None, config: Config = None, out: OptionalOut = None) -> None:
-    """Show the bans that have not ended, those of a dry run, and the allow-list."""
+    """Show the bans, those of a dry run, and the allow-list.
+
+    Example: cellsight bans list --data data
+    """
     from cellsight.store.bans import ban_table
 
     bans = _open(data, config)
     _give(ban_table([*bans.listed(), *bans.allowed()]), out)
 
 
-@app.command(epilog="Example: cellsight bans ban 001010000000001 --seconds 600 -c cellsight.toml")
+@app.command()
 def ban(
     subscriber: Subscriber,
     seconds: Annotated[float | None, Option(help="How long it lasts. [response.ban_s]")] = None,
@@ -44,7 +47,10 @@ def ban(
     data: Data = None,
     config: Config = None,
 ) -> None:
-    """Ban a subscriber for a time. A running `watch` carries it out."""
+    """Ban a subscriber for a time. A running `watch` carries it out.
+
+    Example: cellsight bans ban 001010000000001 --seconds 600 -c my.toml
+    """
     from cellsight.store.bans import DRY_RUN
 
     made = _open(data, config).ban(subscriber, actor=getuser(), seconds=seconds, reason=reason)
@@ -53,33 +59,42 @@ def ban(
         complain("This is a dry run: give a --config in which response.enabled is true.")
 
 
-@app.command(epilog="Example: cellsight bans unban 001010000000001 --data data")
+@app.command()
 def unban(
     subscriber: Subscriber, reason: Reason = "", data: Data = None, config: Config = None
 ) -> None:
-    """Lift a ban. The same incident does not bring it back."""
+    """Lift a ban. The same incident does not bring it back.
+
+    Example: cellsight bans unban 001010000000001 --data data
+    """
     if not _open(data, config).lift(subscriber, actor=getuser(), reason=reason):
         raise InputError(subscriber, "is not banned")
 
 
-@app.command(epilog="Example: cellsight bans allow 001010000000001 --reason probe --data data")
+@app.command()
 def allow(
     subscriber: Subscriber, reason: Reason = "", data: Data = None, config: Config = None
 ) -> None:
-    """Never ban this subscriber, and lift its ban if it has one."""
+    """Never ban this subscriber, and lift any ban that it has.
+
+    Example: cellsight bans allow 001010000000001 --reason probe --data data
+    """
     _open(data, config).allow(subscriber, actor=getuser(), reason=reason)
 
 
-@app.command(epilog="Example: cellsight bans disallow 001010000000001 --data data")
+@app.command()
 def disallow(
     subscriber: Subscriber, reason: Reason = "", data: Data = None, config: Config = None
 ) -> None:
-    """Take a subscriber off the allow-list."""
+    """Take a subscriber off the allow-list.
+
+    Example: cellsight bans disallow 001010000000001 --data data
+    """
     if not _open(data, config).disallow(subscriber, actor=getuser(), reason=reason):
         raise InputError(subscriber, "is not on the allow-list")
 
 
-@app.command(epilog="Example: cellsight bans audit --data data -o audit.csv")
+@app.command()
 def audit(
     subscriber: Annotated[str | None, Argument(metavar="[IMSI]", help="Only this one.")] = None,
     limit: Annotated[int, Option(min=1, max=1_000_000, help="How many of the newest.")] = 1000,
@@ -87,7 +102,10 @@ def audit(
     config: Config = None,
     out: OptionalOut = None,
 ) -> None:
-    """Show what was decided, refused and carried out, by whom and why."""
+    """Show what was decided and carried out, by whom and why.
+
+    Example: cellsight bans audit --data data -o audit.csv
+    """
     _give(_open(data, config).audit(subscriber, limit), out)
 
 

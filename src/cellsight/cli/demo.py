@@ -7,9 +7,10 @@ from typing import Annotated
 
 import typer
 
-from cellsight.cli.live import stop_on_signals
-from cellsight.cli.screen import printable, reading, show_table
-from cellsight.cli.serve import Port
+from cellsight.cli.options import Port
+from cellsight.cli.saving import make_folder
+from cellsight.cli.screen import printable, reading, show_frame
+from cellsight.cli.signals import stop_on_signals
 from cellsight.errors import needing_extra
 
 
@@ -22,7 +23,7 @@ def demo(
     ] = False,
     port: Port = None,
 ) -> None:
-    """Run both jobs on bundled recordings, print the findings and write an HTML report.
+    """Run both jobs on bundled recordings, and write a report.
 
     Example: cellsight demo --out demo
     """
@@ -33,11 +34,12 @@ def demo(
 
 
 def _report(out: Path) -> None:
-    from cellsight.demo import ABOUT_CAPTURE, ABOUT_LOG, CAPTURE, CAVEAT, LOG, Demo, make_folder
+    from cellsight.demo import ABOUT_CAPTURE, ABOUT_LOG, CAPTURE, CAVEAT, LOG, Demo
+    from cellsight.files import find_sources
     from cellsight.outputs.findings import incident_table, ue_table
 
     make_folder(out)
-    with reading([str(CAPTURE), str(LOG)]) as sources:
+    with reading(sources := find_sources([CAPTURE, LOG])):
         found = Demo.run(*sources)
     report = found.save(out)
     parts = {
@@ -50,7 +52,7 @@ def _report(out: Path) -> None:
     for heading, (about, table) in parts.items():
         typer.secho(heading, bold=True)
         print(textwrap.fill(about, 80))
-        show_table(table.columns, table.rows(), stderr=False)
+        show_frame(table)
     print(textwrap.fill(CAVEAT, 80))
     typer.secho(f"\nReport: {printable(report.resolve())}", bold=True)
 

@@ -6,25 +6,29 @@ from typing import Annotated, Any
 
 import typer
 
-from cellsight.cli.options import Inputs
+from cellsight.cli.groups import with_groups
+from cellsight.cli.options import How, Inputs, table_reading
 from cellsight.cli.screen import printable, reading
 
 _LISTED = 12
 """Addresses on the screen for one kind of function. The JSON has them all."""
 
 
+@with_groups(how=table_reading)
 def inspect(
+    *,
     inputs: Inputs,
     as_json: Annotated[bool, typer.Option("--json", help="Print it as JSON.")] = False,
+    how: How,
 ) -> None:
-    """Say what a file holds, what could not be read, and what else to capture.
+    """Say what a file holds, and what else to capture.
 
     Example: cellsight inspect core.pcap
     """
     from cellsight import inspection
 
-    with reading(inputs) as sources:
-        contents = inspection.inspect(*sources)
+    with reading(sources := inspection.sources_of(inputs, how)):
+        contents = inspection.inspect(*sources, **how)
     if as_json:
         print(json.dumps(contents, indent=2))
         return

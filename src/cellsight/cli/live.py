@@ -1,18 +1,18 @@
 """The `cellsight watch`, `collect` and `models` commands."""
 
-from __future__ import annotations
-
-import signal
 import sys
 from pathlib import Path
-from threading import Event
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from cellsight.cli import options
+from cellsight.cli.groups import with_groups
+from cellsight.cli.options import How
+from cellsight.cli.saving import check_overwriting
 from cellsight.cli.screen import complain, show_table
+from cellsight.cli.signals import stop_on_signals
 
 if TYPE_CHECKING:
     from cellsight.settings import Settings
@@ -22,7 +22,7 @@ models = typer.Typer(help="Change the models of a running `watch`.", no_args_is_
 Sources = Annotated[
     list[str] | None,
     Argument(
-        metavar="SOURCE...",
+        metavar="SOURCE",
         help="Files, folders, network interfaces, - for standard input, srsran+ws://HOST:PORT "
         "or amarisoft+ws://HOST:PORT.",
     ),
@@ -32,14 +32,19 @@ ExitAtEnd = Annotated[
 ]
 Speed = Annotated[float | None, Option(help="Replay at this multiple of real time. [at once]")]
 Folder = Annotated[Path, Option("--data", metavar="DIR", help="The data folder.")]
-Job = Annotated[str, Argument(metavar="storms|slices")]
+Job = Annotated[str, Argument(metavar="storms|slices", help="Whose model.")]
 
 
+_reading = options.with_pseudonyms(options.table_reading)
+
+
+@with_groups(how=_reading)
 def watch(
+    *,
     sources: Sources = None,
     data: options.Data = None,
     alerts: Annotated[
-        Path | None, Option(metavar="FILE.jsonl", help="Append each alert here, once.")
+        Path | None, Option(metavar="FILE", help="Append each alert here, once.")
     ] = None,
     alert_format: options.AlertFormat = None,
     verdicts: Annotated[
@@ -48,17 +53,17 @@ def watch(
     exit_at_end: ExitAtEnd = False,
     speed: Speed = None,
     model: Annotated[
-        list[Path] | None, Option(help="A model file from `train`; one for each job.")
+        list[Path] | None,
+        Option(metavar="FILE", help="A model file from `train`; one for each job."),
     ] = None,
     method: options.Method = None,
     assigned: options.Assigned = None,
     config: options.Config = None,
-    timezone: options.Timezone = None,
-    dates: options.Dates = None,
-    columns: options.Columns = None,
-    pseudonyms: options.Pseudonyms = False,
+    how: How,
 ) -> None:
-    """Follow sources day and night, or be a worker on kafka://HOST:PORT/TOPIC.
+    """Follow sources day and night.
+
+    With the source kafka://HOST:PORT/TOPIC, it is a worker in a cluster.
 
     Example: cellsight watch eth1 /tmp/gnb.log --data data --alerts alerts.jsonl
     """
@@ -67,32 +72,32 @@ def watch(
 
     given = {"data": data, "alerts": alerts, "verdicts": verdicts, "method": method, "speed": speed}
     given |= {"assigned": assigned, "alert_format": alert_format}
-    how = options.how_to_read(None, timezone, dates, columns, pseudonyms)
-    run_watch(
-        settle(config, sources=sources, models=model, exit_at_end=exit_at_end, **given, **how), stop
+    settings = settle(
+        config, sources=sources, models=model, exit_at_end=exit_at_end, **given, **how
     )
+    read = [config, settings.assigned, *settings.models, *settings.sources]
+    check_overwriting(others=[settings.alerts, settings.verdicts], inputs=read)
+    run_watch(settings, stop)
 
 
+@with_groups(how=_reading)
 def collect(
+    *,
     to: Annotated[str, Option(metavar="kafka://HOST:PORT/TOPIC", help="Where the records go.")],
     sources: Sources = None,
     data: options.Data = None,
     exit_at_end: ExitAtEnd = False,
     speed: Speed = None,
     config: options.Config = None,
-    timezone: options.Timezone = None,
-    dates: options.Dates = None,
-    columns: options.Columns = None,
-    pseudonyms: options.Pseudonyms = False,
+    how: How,
 ) -> None:
-    """Decode at the tap, and send the records to Kafka for workers to watch.
+    """Decode at the tap, and send the records to Kafka.
 
     Example: cellsight collect eth1 --to kafka://broker:9092/cellsight
     """
     stop = stop_on_signals()
     from cellsight.live.verbs import run_collector
 
-    how = options.how_to_read(None, timezone, dates, columns, pseudonyms)
     settings = settle(
         config, sources=sources, data=data, exit_at_end=exit_at_end, speed=speed, **how
     )
@@ -151,7 +156,7 @@ def rollback(job: Job, data: Folder) -> None:
     print(kept.in_force(job) or "bundled")
 
 
-def settle(config: Path | None, **given: Any) -> Settings:
+def settle(config: Path | None, **given: Any) -> "Settings":
     from cellsight.live.monitoring import log_as_json
     from cellsight.settings import load_settings
 
@@ -161,19 +166,3 @@ def settle(config: Path | None, **given: Any) -> Settings:
     if (settings.log or ("text" if sys.stderr.isatty() else "json")) == "json":
         log_as_json()
     return settings
-
-
-def stop_on_signals() -> Event:
-    """The first SIGTERM or Ctrl-C drains. A second one ends the process at once."""
-    # Its import takes SIGINT over, to abort the query that is running. Ours must come after.
-    import polars  # noqa: F401
-
-    stop = Event()
-
-    def drain(number: int, _: object) -> None:
-        signal.signal(number, signal.SIG_DFL)
-        stop.set()
-
-    for number in signal.SIGTERM, signal.SIGINT:
-        signal.signal(number, drain)
-    return stop

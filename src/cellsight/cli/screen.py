@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import logging
-import signal
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from cellsight.cli.signals import let_ctrl_c_end_waits
+
 if TYPE_CHECKING:
+    import polars as pl
+
     from cellsight.files import Source
 
 _CONTROL_CHARACTERS = dict.fromkeys([*range(0x20), *range(0x7F, 0xA0)], " ")
@@ -50,6 +53,10 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, stder
     console.print(table)
 
 
+def show_frame(table: pl.DataFrame) -> None:
+    show_table(table.columns, table.iter_rows(), stderr=False)
+
+
 @contextmanager
 def working(description: str) -> Iterator[None]:
     """A moving bar and the time so far, for work whose length is not known."""
@@ -69,16 +76,12 @@ def working(description: str) -> Iterator[None]:
 
 
 @contextmanager
-def reading(inputs: Iterable[str]) -> Iterator[list[Source]]:
-    """The sources behind `inputs`, under a progress bar that follows them."""
+def reading(sources: Sequence[Source]) -> Iterator[None]:
+    """A progress bar that follows the sources."""
     from rich.console import Console, RenderableType
     from rich.progress import Progress
 
-    from cellsight.files import find_sources
-
-    sources = find_sources(inputs)
-    # Polars has set its own handler by now, with which Ctrl-C would not end a wait on a pipe.
-    signal.siginterrupt(signal.SIGINT, True)
+    let_ctrl_c_end_waits()
 
     class Following(Progress):
         def get_renderables(self) -> Iterable[RenderableType]:
@@ -91,4 +94,4 @@ def reading(inputs: Iterable[str]) -> Iterator[list[Source]]:
         console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal
     ) as progress:
         progress.add_task("Reading", total=sum(source.size or 0 for source in sources) or None)
-        yield sources
+        yield

@@ -5,17 +5,14 @@ from typing import Annotated
 from typer import Option
 
 from cellsight.cli import options
-from cellsight.cli.live import settle, stop_on_signals
+from cellsight.cli.live import settle
+from cellsight.cli.signals import stop_on_signals
 from cellsight.errors import needing_extra
-
-Port = Annotated[
-    int | None, Option(metavar="N", min=0, max=65535, help="0 takes any that is free. [8080]")
-]
 
 
 def serve(
     data: options.Data = None,
-    port: Port = None,
+    port: options.Port = None,
     host: Annotated[
         str | None, Option(metavar="ADDRESS", help="Where to listen. [127.0.0.1]")
     ] = None,
@@ -25,7 +22,7 @@ def serve(
     ] = None,
     config: options.Config = None,
 ) -> None:
-    """Serve the console, the REST API and the 3GPP analytics API for a data folder.
+    """Serve the console and the APIs for a data folder.
 
     The token is CELLSIGHT_TOKEN, or else is made on the first start and kept in DIR/token.
 

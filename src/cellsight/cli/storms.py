@@ -1,129 +1,137 @@
 """The `cellsight storms` commands."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from cellsight.cli.options import (
-    AlertFormat,
-    Columns,
-    Dates,
-    Inputs,
-    Labels,
-    Method,
-    Model,
-    OptionalOut,
-    Out,
-    Pseudonyms,
-    Seed,
-    Timezone,
-    how_to_read,
-)
-from cellsight.cli.saving import check_folder, report_page, write_json
-from cellsight.cli.screen import complain, reading, show_table, working
-
-if TYPE_CHECKING:
-    import polars as pl
-
-    from cellsight.storms import Recipe
-    from cellsight.storms.recordings import Reading
+from cellsight.cli import options
+from cellsight.cli.groups import with_groups
+from cellsight.cli.options import How
+from cellsight.cli.results import show_incidents, show_storm_scores
+from cellsight.cli.saving import check_outputs, report_page, save_page, write_json
+from cellsight.cli.screen import complain, reading, show_frame, working
 
 app = typer.Typer(
     help="Find signalling storms in core captures and XDR tables.", no_args_is_help=True
 )
 
-SHOWN_INCIDENTS = 200
-"""More than a screen can usefully hold. Network incidents are always shown."""
-
-Format = Annotated[
-    str | None, Option(metavar="capture|table", help="In place of recognising it by its content.")
-]
-Interfaces = Annotated[
-    list[str] | None,
-    Option("--interface", metavar="N2|N4|SBI", help="Read only this one of a capture. Repeatable."),
-]
-Recordings = Annotated[
-    list[str] | None,
-    Argument(metavar="[RECORDING]...", help="Folders with a labels.csv, or captures and tables."),
-]
 Dataset = Annotated[
     str, Option(metavar="xdr|bearer|total", help="The paper's method: which time groups records.")
 ]
-Selection = Annotated[
-    str, Option(metavar="chi-square|anova|mutual-information", help="The paper's method: the test.")
-]
-FeatureCount = Annotated[
-    int, Option("--features", min=2, max=15, help="The paper's method: how many to select.")
-]
-Classifier = Annotated[
-    str | None,
-    Option(
-        metavar="naive-bayes|svm|forest",
-        help="The paper's method: tune this one, in place of its forest of depth 2.",
-    ),
-]
-Folds = Annotated[int, Option(min=2, help="How many ways to split the recordings.")]
-Spells = Annotated[
-    int, Option(min=1000, max=10_000_000, help="Busy innocents to simulate beside the recordings.")
-]
 
 
-@app.command(epilog="Example: cellsight storms records core.pcap -o procedures.csv")
-def records(
-    inputs: Inputs,
-    out: Out,
-    format: Format = None,
-    interfaces: Interfaces = None,
-    timezone: Timezone = None,
-    dates: Dates = None,
-    columns: Columns = None,
-    pseudonyms: Pseudonyms = False,
-) -> None:
-    """Write one row for each registration, session and other procedure."""
+@with_groups(how=options.table_reading)
+def _reading(
+    *,
+    format: Annotated[
+        str | None,
+        Option(metavar="capture|table", help="In place of recognising it by its content."),
+    ] = None,
+    interfaces: Annotated[
+        list[str] | None,
+        Option(
+            "--interface", metavar="N2|N4|SBI", help="Read only this one of a capture. Repeatable."
+        ),
+    ] = None,
+    how: How,
+) -> How:
+    return how | {"format": format, "interfaces": interfaces}
+
+
+_private_reading = options.with_pseudonyms(_reading)
+
+
+def _fitting(
+    labels: options.Labels = None,
+    method: options.Method = None,
+    spells: Annotated[
+        int,
+        Option(min=1000, max=10_000_000, help="Busy innocents to simulate beside the recordings."),
+    ] = 100_000,
+    dataset: Dataset = "total",
+    selection: Annotated[
+        str,
+        Option(metavar="chi-square|anova|mutual-information", help="The paper's method: the test."),
+    ] = "chi-square",
+    features: Annotated[
+        int, Option(min=2, max=15, help="The paper's method: how many to select.")
+    ] = 4,
+    classifier: Annotated[
+        str | None,
+        Option(
+            metavar="naive-bayes|svm|forest",
+            help="The paper's method: tune this one, in place of its forest of depth 2.",
+        ),
+    ] = None,
+    folds: options.Folds = 5,
+    seed: options.Seed = 0,
+) -> dict[str, Any]:
+    from cellsight.storms.paper.classifiers import PAPERS_CHOICE, Recipe
+
+    parameters = None if classifier else PAPERS_CHOICE.parameters
+    classifier = classifier or PAPERS_CHOICE.classifier
+    return {
+        "labels": labels,
+        "method": method,
+        "recipe": Recipe(dataset, selection, features, classifier, parameters),
+        "spells": spells,
+        "folds": folds,
+        "seed": seed,
+    }
+
+
+@app.command()
+@with_groups(how=_private_reading)
+def records(inputs: options.Inputs, out: options.Out, how: How) -> None:
+    """Write a row for each registration, session and other procedure.
+
+    Example: cellsight storms records core.pcap -o procedures.csv
+    """
     from cellsight import storms, tables
+    from cellsight.storms.reading import sources_of
 
-    how = _how(format, interfaces, timezone, dates, columns, pseudonyms)
-    tables.check_output(out)
-    with reading(inputs) as sources:
+    sources = sources_of(inputs, how)
+    check_outputs(tables=[out], inputs=[source.path for source in sources])
+    with reading(sources):
         tables.write_table(storms.iter_records(*sources, **how), out)
 
 
-@app.command(epilog="Example: cellsight storms detect core.pcap --report report.html --pseudonyms")
+@app.command()
+@with_groups(how=_private_reading)
 def detect(
-    inputs: Inputs,
-    out: OptionalOut = None,
+    *,
+    inputs: options.Inputs,
+    out: options.OptionalOut = None,
     report: Annotated[
         Path | None, Option(metavar="FILE.html", help="Write a report that needs no other file.")
     ] = None,
     alerts: Annotated[
         str | None, Option(metavar="FILE", help="Write each incident here as an alert.")
     ] = None,
-    alert_format: AlertFormat = None,
+    alert_format: options.AlertFormat = None,
     config: Annotated[
         Path | None,
         Option("--config", "-c", metavar="FILE.toml", help="Send the alerts to its outlets."),
     ] = None,
-    model: Model = None,
-    method: Method = None,
-    format: Format = None,
-    interfaces: Interfaces = None,
-    timezone: Timezone = None,
-    dates: Dates = None,
-    columns: Columns = None,
-    pseudonyms: Pseudonyms = False,
+    model: options.Model = None,
+    method: options.Method = None,
+    how: How,
 ) -> None:
-    """Find who is flooding the core, and whether it is an attack, a fault or a crowd."""
-    from cellsight import storms, tables
+    """Find who floods the core, and tell attacks from faults.
 
-    how = _how(format, interfaces, timezone, dates, columns, pseudonyms)
-    if out:
-        tables.check_output(out)
+    Example: cellsight storms detect core.pcap --report report.html --pseudonyms
+    """
+    from cellsight import InputError, storms, tables
+    from cellsight.pseudonyms import Pseudonyms
+    from cellsight.storms.reading import sources_of
+
+    if out and out.lower().endswith((".html", ".htm")):
+        raise InputError(
+            out, "-o writes a .csv, .parquet or .jsonl table: for a page, use --report"
+        )
     find, dispatch = storms.detect, None
     if report:
         from cellsight.outputs.storm_report import report as find_and_report
@@ -134,87 +142,82 @@ def detect(
 
         dispatch = Dispatch(alerts, alert_format, config)
         how["pseudonyms"] = dispatch.pseudonyms or how["pseudonyms"]
-    with reading(inputs) as sources:
+    sources = sources_of(inputs, how)
+    read = [config, model, *(source.path for source in sources)]
+    check_outputs(tables=[out], others=[alerts, report], inputs=read)
+    with reading(sources):
         incidents = find(*sources, model=model, method=method, **how)
     if out:
         tables.write_table(incidents, out)
     show_incidents(incidents, stderr="-" in (out, alerts))
+    if report:
+        has_names = incidents["subscriber"].count() and not Pseudonyms.find(how["pseudonyms"])
+        advice = " It names subscribers: add --pseudonyms for one to send on." if has_names else ""
+        complain(f"Wrote {report}.{advice}")
     if dispatch:
         dispatch.send(incidents)
 
 
-@app.command(epilog="Example: cellsight storms features xdr.csv --method paper -o minutes.csv")
+@app.command()
+@with_groups(how=_private_reading)
 def features(
-    inputs: Inputs,
-    out: Out,
-    method: Method = None,
+    *,
+    inputs: options.Inputs,
+    out: options.Out,
+    method: options.Method = None,
     dataset: Dataset = "xdr",
-    format: Format = None,
-    interfaces: Interfaces = None,
-    timezone: Timezone = None,
-    dates: Dates = None,
-    columns: Columns = None,
-    pseudonyms: Pseudonyms = False,
+    labels: options.FeatureLabels = None,
+    how: How,
 ) -> None:
-    """Write what a method's model sees."""
-    from cellsight import storms, tables
+    """Write what a method's model sees.
 
-    how = _how(format, interfaces, timezone, dates, columns, pseudonyms)
-    tables.check_output(out)
-    with reading(inputs) as sources:
-        rows = storms.iter_features(*sources, method=method, dataset=dataset, **how)
+    Example: cellsight storms features xdr.csv --method paper -o minutes.csv
+    """
+    from cellsight import storms, tables
+    from cellsight.storms.reading import sources_of
+
+    sources = sources_of(inputs, how)
+    check_outputs(tables=[out], inputs=[labels, *(source.path for source in sources)])
+    with reading(sources):
+        rows = storms.iter_features(*sources, method=method, dataset=dataset, labels=labels, **how)
         tables.write_table(rows, out)
 
 
-@app.command(epilog="Example: cellsight storms train recordings/ -o storms.model")
+@app.command()
+@with_groups(fitting=_fitting, how=_reading)
 def train(
-    out: Annotated[Path, Option("--out", "-o", help="The model file to write.")],
-    inputs: Recordings = None,
+    *,
+    inputs: options.OptionalRecordings = None,
+    out: options.ModelOut,
     data: Annotated[
         Path | None,
         Option(metavar="DIR", help="Also a data folder's procedures, labelled by its marks."),
     ] = None,
-    labels: Labels = None,
-    method: Method = None,
-    model: Annotated[Path | None, Option(help="The model to calibrate. [the bundled one]")] = None,
+    model: Annotated[
+        Path | None, Option(metavar="FILE", help="The model to calibrate. [the bundled one]")
+    ] = None,
     false_alarms: Annotated[
         float, Option(min=0, max=1e9, help="False incidents allowed in 100,000 subscriber-days.")
     ] = 0.25,
-    spells: Spells = 100_000,
-    dataset: Dataset = "total",
-    selection: Selection = "chi-square",
-    feature_count: FeatureCount = 4,
-    classifier: Classifier = None,
-    folds: Folds = 5,
-    seed: Seed = 0,
-    format: Format = None,
-    interfaces: Interfaces = None,
-    timezone: Timezone = None,
-    dates: Dates = None,
-    columns: Columns = None,
+    fitting: dict[str, Any],
+    how: How,
 ) -> None:
-    """Fit a model to labelled recordings; or, with no storm labelled, calibrate one."""
+    """Fit a model on labelled recordings.
+
+    With no storm labelled, the input counts as normal traffic, and only the threshold is set.
+
+    Example: cellsight storms train runs -o storms.model
+    """
     from cellsight import storms
     from cellsight.store import Store
     from cellsight.store.marks import marked_recordings
 
     if not (inputs or data):
         raise typer.BadParameter("give a recording or --data")
-    check_folder(out)
+    check_outputs(others=[out], inputs=[*(inputs or ()), fitting["labels"]])
     with working("Training"):
-        fitted = storms.train(
-            *inputs or (),
-            *marked_recordings(Store(data)) if data else (),
-            labels=labels,
-            method=method,
-            recipe=_recipe(dataset, selection, feature_count, classifier),
-            model=model,
-            false_alarms=false_alarms,
-            spells=spells,
-            folds=folds,
-            seed=seed,
-            **_how(format, interfaces, timezone, dates, columns),
-        )
+        recordings = *(inputs or ()), *(marked_recordings(Store(data)) if data else ())
+        fitted = storms.train(*recordings, model=model, false_alarms=false_alarms, **fitting, **how)
     fitted.save(out)
     if calibrated := fitted.training_data.get("calibrated_on"):
         complain(
@@ -223,74 +226,60 @@ def train(
             f"{fitted.metadata['threshold']:.6g}."
         )
     elif fitted.held_out:
-        _show_scores(fitted.held_out, stderr=True)
+        show_storm_scores(fitted.held_out, stderr=True)
     else:
         complain("Storms are labelled in only one recording, so none was held out and scored.")
 
 
-@app.command(epilog="Example: cellsight storms evaluate recordings/ -o scores.json")
+@app.command()
+@with_groups(fitting=_fitting, how=_reading)
 def evaluate(
-    inputs: Recordings = None,
-    out: Annotated[str | None, Option("--out", "-o", help="A JSON file for every figure.")] = None,
-    labels: Labels = None,
-    model: Annotated[Path | None, Option(help="Score this model, and train none.")] = None,
-    bundled: Annotated[bool, Option("--bundled", help="Score the bundled model.")] = False,
+    *,
+    inputs: options.OptionalRecordings = None,
+    out: options.ScoresOut = None,
+    model: options.ScoredModel = None,
+    bundled: options.Bundled = False,
     scenario: Annotated[str | None, Option(help="Score on this scenario, simulated.")] = None,
-    method: Method = None,
-    spells: Spells = 100_000,
-    dataset: Dataset = "total",
-    selection: Selection = "chi-square",
-    feature_count: FeatureCount = 4,
-    classifier: Classifier = None,
-    folds: Folds = 5,
-    seed: Seed = 0,
-    format: Format = None,
-    interfaces: Interfaces = None,
-    timezone: Timezone = None,
-    dates: Dates = None,
-    columns: Columns = None,
+    fitting: dict[str, Any],
+    how: How,
 ) -> None:
-    """Score a method on labelled recordings, each held out whole from its training."""
+    """Score each recording by a model trained on the others.
+
+    Example: cellsight storms evaluate runs -o scores.json
+    """
     from cellsight import storms
 
     if not (inputs or scenario):
         raise typer.BadParameter("give a recording or --scenario")
-    if out:
-        check_folder(Path(out))
+    check_outputs(others=[out], inputs=[*(inputs or ()), fitting["labels"], model, scenario])
     with working("Scoring"):
         scores = storms.evaluate(
-            *inputs or (),
-            labels=labels,
-            model=model,
-            method=method,
-            bundled=bundled,
-            scenario=scenario,
-            recipe=_recipe(dataset, selection, feature_count, classifier),
-            spells=spells,
-            folds=folds,
-            seed=seed,
-            **_how(format, interfaces, timezone, dates, columns),
+            *inputs or (), model=model, bundled=bundled, scenario=scenario, **fitting, **how
         )
     if out:
         write_json(scores, out)
-    _show_scores(scores, stderr=out == "-")
+    show_storm_scores(scores, stderr=out == "-")
 
 
-@app.command(epilog="Example: cellsight storms simulate attacks -o attacks.parquet")
+@app.command()
 def simulate(
     scenario: Annotated[
         str, Argument(help="A TOML file, or day, hectic-day, attacks, outages or paper.")
     ],
-    out: Out,
-    labels: Annotated[str | None, Option(help="Also write a row for each subscriber here.")] = None,
-    seed: Seed = 0,
+    out: options.Out,
+    labels: Annotated[
+        str | None, Option(metavar="OUT", help="Also write a row for each subscriber here.")
+    ] = None,
+    seed: options.Seed = 0,
 ) -> None:
-    """Write a simulated network's procedures, each with its label."""
+    """Write a simulated network's procedures, with their labels.
+
+    Example: cellsight storms simulate attacks -o attacks.parquet
+    """
     from cellsight import storms, tables
     from cellsight.storms.recordings import Roster
 
-    for path in filter(None, (out, labels)):
-        tables.check_output(path)
+    check_outputs(tables=[out, labels])
     procedures, roster = storms.iter_simulation(scenario, seed=seed), Roster()
     with working("Simulating"):
         tables.write_table(roster.following(procedures) if labels else procedures, out)
@@ -298,107 +287,28 @@ def simulate(
         tables.write_table(roster.subscribers(), labels)
 
 
-@app.command(epilog="Example: cellsight storms study -o study.html")
+@app.command()
+@with_groups(how=_reading)
 def study(
-    inputs: Recordings = None,
-    out: Annotated[
-        Path, Option("--out", "-o", help="The HTML report. Its JSON goes beside it.")
-    ] = Path("storm-study.html"),
-    labels: Labels = None,
-    seed: Seed = 0,
-    format: Format = None,
-    interfaces: Interfaces = None,
-    timezone: Timezone = None,
-    dates: Dates = None,
-    columns: Columns = None,
+    *,
+    inputs: options.OptionalRecordings = None,
+    out: options.PageOut = Path("storm-study.html"),
+    labels: options.Labels = None,
+    seed: options.Seed = 0,
+    how: How,
 ) -> None:
-    """Rerun the signalling paper's experiment, on recordings or on its scenario simulated."""
+    """Repeat the signalling paper's experiment.
+
+    With no recording, the paper's scenario is simulated.
+
+    Example: cellsight storms study -o study.html
+    """
     from cellsight import storms
-    from cellsight.outputs.storm_study import headline_table, write_study
+    from cellsight.outputs.storm_study import study_table, write_study
 
-    report = report_page(out, "study")
+    page = report_page(out, "study")
     complain("Fitting the paper's whole grid. It takes a few minutes.")
-    how = _how(format, interfaces, timezone, dates, columns)
-    with working("Fitting"):
+    with working("Studying"):
         results = storms.study(*inputs or (), labels=labels, seed=seed, **how)
-    write_study(report, results)
-    write_json(results, report.with_suffix(".json"))
-    table = headline_table(results)
-    show_table(table.columns, table.iter_rows(), stderr=False)
-    complain(f"Wrote {report} and {report.with_suffix('.json')}.")
-
-
-def _how(
-    format: str | None,
-    interfaces: list[str] | None,
-    timezone: str | None,
-    dates: str | None,
-    columns: list[str] | None,
-    pseudonyms: bool = False,
-) -> Reading:
-    return {**how_to_read(format, timezone, dates, columns, pseudonyms), "interfaces": interfaces}
-
-
-def _recipe(dataset: str, selection: str, count: int, classifier: str | None) -> Recipe:
-    from cellsight.storms.paper.classifiers import PAPERS_CHOICE, Recipe
-
-    parameters = None if classifier else PAPERS_CHOICE.parameters
-    return Recipe(dataset, selection, count, classifier or PAPERS_CHOICE.classifier, parameters)
-
-
-def show_incidents(incidents: pl.DataFrame, *, stderr: bool) -> None:
-    import polars as pl
-
-    if incidents.is_empty():
-        complain("No incidents.")
-        return
-    is_offender = pl.col("kind") == "subscriber"
-    shown = incidents.filter(~is_offender | (is_offender.cum_sum() <= SHOWN_INCIDENTS)).select(
-        pl.col("detected_at").dt.to_string("%F %T"),
-        pl.col("subscriber").fill_null("network"),
-        "behaviour",
-        "severity",
-        "summary",
-    )
-    header = ("Detected (UTC)", "Who", "Behaviour", "Severity", "What happened")
-    show_table(header, shown.iter_rows(), stderr=stderr)
-    if len(shown) < len(incidents):
-        complain(
-            f"{len(incidents) - len(shown):,} more are not shown; a file from -o has them all."
-        )
-
-
-def _show_scores(scores: Mapping[str, Any], *, stderr: bool) -> None:
-    def number(value: float | None, spec: str, unit: str = "") -> str:
-        return "-" if value is None else f"{value:{spec}}{unit}"
-
-    simulated = [it["name"] for it in scores["recordings"] if it["simulated"]]
-    figures = {
-        "Protocol": scores["protocol"],
-        **({"Simulated": ", ".join(simulated)} if simulated else {}),
-        "Offenders caught": f"{scores['caught']:,} of {scores['offenders']:,}",
-        "Innocents accused": f"{scores['accused']:,} of {scores['innocents']:,}",
-        "Balanced accuracy": number(scores["balanced_accuracy"], ".2%"),
-        "Median delay": number(scores["median_delay_s"], ".1f", " s"),
-        "The same, loops of up to 7 s": number(scores["median_delay_fast_loops_s"], ".1f", " s"),
-        "False incidents": (
-            f"{scores['false_incidents']:,} in {scores['subscriber_days']:,.1f} subscriber-days"
-        ),
-        "Incidents of unlabelled subscribers": f"{scores['incidents_of_unlabelled_subscribers']:,}",
-        "Network incidents": ", ".join(
-            f"{n:,} {name}" for name, n in scores["network_incidents"].items()
-        )
-        or "none",
-    }
-    show_table(("Measure", "Result"), figures.items(), stderr=stderr)
-    show_table(
-        ("Label", "Behaviour", "Subscribers", "Accused", "Median delay"),
-        (
-            (
-                *(row["label"], row["behaviour"], f"{row['subscribers']:,}", f"{row['accused']:,}"),
-                number(row["median_delay_s"], ".1f", " s"),
-            )
-            for row in scores["behaviours"]
-        ),
-        stderr=stderr,
-    )
+    save_page(page, results, write_study)
+    show_frame(study_table(results))

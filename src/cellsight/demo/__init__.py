@@ -7,7 +7,6 @@ from typing import Self
 import polars as pl
 
 from cellsight import slices, storms
-from cellsight.errors import InputError
 from cellsight.files import Input
 from cellsight.outputs.findings import slice_findings, storm_findings
 from cellsight.outputs.report import Note, write_report
@@ -54,11 +53,3 @@ class Demo:
         lead = "Who floods a 5G core, and what each UE in a cell really sends. Times are UTC."
         write_report(report := folder / "report.html", "cellsight demo", lead, sections)
         return report
-
-
-def make_folder(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        cause = "is a file" if folder.is_file() else f"cannot be made: {error.strerror}"
-        raise InputError(folder, cause) from None

@@ -58,7 +58,10 @@ def pauses_s() -> Iterator[float]:
 class Receiver:
     def __init__(self, number: int, outlet: Outlet, settings: Settings) -> None:
         poster, url = Poster(settings), outlet.url.get_secret_value()
-        target = poster.allowed.check(url, (*_WEB, *_SYSLOG))
+        try:
+            target = poster.allowed.check(url, (*_WEB, *_SYSLOG))
+        except InputError as error:
+            raise InputError(f"outlet {number}", str(error)) from None
         is_web = target.scheme in _WEB
         self.label = f"outlet {number} ({origin_of(target)})"
         """For logs and metrics. The rest of a URL may be a secret."""

@@ -14,13 +14,13 @@ import polars as pl
 
 from cellsight import storms
 from cellsight.errors import InputError
-from cellsight.files import Input, Source, find_sources
+from cellsight.files import Input, Source
 from cellsight.learning.shelf import ModelChoice
 from cellsight.outputs.findings import STORM_COLUMNS, conclusions, storm_findings
 from cellsight.outputs.report import Block, Note, write_report
 from cellsight.pseudonyms import Pseudonyms, without_numbers
 from cellsight.storms.incidents import counted
-from cellsight.storms.recordings import Reading, read_sources
+from cellsight.storms.reading import Reading, read_sources, sources_of
 
 _NAMED_INPUTS = 3
 _MAX_WARNINGS = 1000
@@ -36,7 +36,7 @@ def report(
     """`storms.detect`, which also writes an HTML report that needs no other file."""
     if Path(out).suffix.lower() not in (".html", ".htm") or not Path(out).parent.is_dir():
         raise InputError(out, "must end in .html, in a folder that exists")
-    sources = find_sources(inputs)
+    sources = sources_of(inputs, reading)
     pseudonyms = Pseudonyms.find(reading.get("pseudonyms"))
     # The charts need the offenders, who are known only at the end, so the rows wait on disk.
     with TemporaryDirectory(prefix="cellsight-") as folder, _warnings() as warnings:

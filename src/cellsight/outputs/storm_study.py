@@ -41,7 +41,7 @@ def write_study(path: str | os.PathLike[str], study: Study) -> None:
         "Accuracy": [
             *notes,
             Figures({title: _percent(study["chosen"][key]) for key, title in columns.items()}),
-            Listing("The paper's two forests, and what they have to beat", headline_table(study)),
+            Listing("The paper's two forests, and what they have to beat", study_table(study)),
         ],
         "Data sets (Table 8)": [Listing("Feature rows", _sizes(study))],
         "Selected features (Table 9)": [Listing("The four that most folds chose", _chosen(study))],
@@ -75,7 +75,7 @@ def write_study(path: str | os.PathLike[str], study: Study) -> None:
     write_report(path, "Signalling storms: the paper's study", lead, sections)
 
 
-def headline_table(study: Study) -> pl.DataFrame:
+def study_table(study: Study) -> pl.DataFrame:
     """Accuracy as printed and under both splits, as text."""
     rows = {_forest(study[name]): study[name] for name in ("chosen", "best")}
     for name, title in (

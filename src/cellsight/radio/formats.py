@@ -13,7 +13,8 @@ from cellsight.files import Source, report_losses
 from cellsight.files.sources import BLOCK_BYTES
 from cellsight.radio import amarisoft, log_get, mac_pcap, srsran, tabular
 from cellsight.radio.logs import LogReader, plain
-from cellsight.tables import TableOptions
+from cellsight.radio.tabular import kpi
+from cellsight.tables import Table, TableOptions
 
 _TIME = rb"(?m)^(?:\xef\xbb\xbf)?\d[\d:.T -]+ "
 _SIGNS = {
@@ -41,6 +42,27 @@ def recognise(source: Source) -> str | None:
         return "mac-pcap"
     head = plain(source.head)
     return next((name for name, sign in _SIGNS.items() if sign.search(head)), None)
+
+
+def is_core_capture(source: Source) -> bool:
+    """A base station's capture has Wireshark's tag before each PDU."""
+    return is_capture(source.head) and b"mac-nr" not in source.head[:4096]
+
+
+def is_kpi_table(source: Source) -> bool:
+    """It has a time and an IMSI, so its rows would otherwise pass for a subscriber's sessions."""
+    is_binary_pipe = not source.is_file and b"\0" in source.head  # a look would use it up
+    return not is_binary_pipe and Table(source).fits(kpi.LAYOUT.columns)
+
+
+def pick_traces(sources: list[Source], options: TableOptions | None = None) -> list[Source]:
+    """Those that are logs, MAC captures or radio tables."""
+    return [
+        source
+        for source in sources
+        if not is_core_capture(source)
+        and (recognise(source) or tabular.is_radio_table(Table(source, options)))
+    ]
 
 
 def read_records(

@@ -1,6 +1,10 @@
 """Labels: which class a UE's traffic had, from when until when."""
 
+import logging
+import os
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from pathlib import Path
 
 import polars as pl
 
@@ -23,6 +27,9 @@ _COLUMNS = (
     Column("file"),
     Column("group", aliases=("capture",)),
 )
+_NAMED = 8
+
+_log = logging.getLogger(__name__)
 
 
 def read_labels(source: Source, options: TableOptions) -> pl.DataFrame:
@@ -38,6 +45,76 @@ def read_labels(source: Source, options: TableOptions) -> pl.DataFrame:
     if labels.select(pl.col("ue").is_null().n_unique().over("file").max()).item() == 2:
         raise InputError(source.name, "names an RNTI in some rows and none in others")
     return labels
+
+
+def rows_for(path: Path, labels: pl.DataFrame, folder: Path) -> pl.DataFrame:
+    """The rows that name no file, or this one: by its path from `folder`, or by its bare name."""
+    names = [os.path.relpath(path.resolve(), folder.resolve()), path.name, str(path)]
+    return labels.filter(pl.col("file").is_in(names).fill_null(True))
+
+
+class Labelling:
+    """One recording's labels table, put on its records and checked against them.
+
+    A table that was only found nearby may be another recording's. It must not overrule the
+    recording's own label column unless it `is_chosen`.
+    """
+
+    def __init__(self, recording: str, labels: pl.DataFrame, *, is_chosen: bool) -> None:
+        self._recording, self._labels, self._is_chosen = recording, labels, is_chosen
+        self._is_checked = False
+        self._refuse_contradictions()
+
+    def of(self, batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+        seen: set[tuple[str | None, str | None]] = set()
+        for records in batches:
+            labelled = label_records(records, self._labels)
+            if "label" in records and not self._is_chosen:
+                own, given = records["label"], labelled["label"]
+                if (own != given).filter(given != "idle").any():
+                    raise InputError(
+                        self._recording,
+                        "its label column and the labels file beside it disagree: "
+                        "choose that file with --labels, or move it away",
+                    )
+            seen.update(labelled["ue", "label"].unique().rows())
+            yield labelled
+        if not self._is_checked:
+            self._warn_of_unused(seen)
+        self._is_checked = True
+
+    def _refuse_contradictions(self) -> None:
+        """Where labels only overlap, as at a change of class, the later one holds."""
+        rows = self._labels.sort("start", "end", descending=[False, True])
+        for label in rows["label"].unique(maintain_order=True):
+            is_its = pl.col("label") == label
+            reach = pl.when(is_its).then("end").cum_max().forward_fill().over("ue")
+            if len(within := rows.filter(~is_its, pl.col("end") <= reach)):
+                ue, other = within["ue", "label"].row(0)
+                cause = (
+                    f"{ue} is labelled {label} and {other} at once: give each a start and an end"
+                    if ue
+                    else f"all UEs are labelled {label} and {other} at once: "
+                    "the labels need a column ue, or file, or start and end"
+                )
+                raise InputError(self._recording, cause)
+
+    def _warn_of_unused(self, seen: set[tuple[str | None, str | None]]) -> None:
+        """A slip in an RNTI or a time zone would otherwise drop a flow unnoticed."""
+        used = seen | {(None, label) for _, label in seen}
+        listed = self._labels.filter(pl.col("label") != "idle")["ue", "label"]
+        if unused := [it for it in listed.unique(maintain_order=True).rows() if it not in used]:
+            ues = sorted({ue for ue, _ in seen if ue})
+            _log.warning(
+                "%s: no record falls under the label %s: check its times, and its RNTI among %s",
+                self._recording,
+                _some([f"{label} for {ue}" if ue else label for ue, label in unused]),
+                _some(ues) or "none",
+            )
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:_NAMED]) + ", …" * (len(names) > _NAMED)
 
 
 def label_records(records: pl.DataFrame, labels: pl.DataFrame) -> pl.DataFrame:

@@ -6,6 +6,7 @@ As in the paper, every URLLC or eMBB record counts, whatever its channel, and no
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,8 @@ FEATURE_SETS = {
 _TESTED_SHARE = 0.3
 _RATE = "kbit_per_s_320ms"
 
+_log = logging.getLogger(__name__)
+
 Indices = NDArray[np.intp]
 Predictor = Callable[[Indices, Indices], NDArray[Any]]
 """Takes the rows to learn from and the rows to judge; gives the class of each of those."""
@@ -61,11 +64,12 @@ def run_study(recordings: Sequence[Recording], folds: int, seed: int) -> dict[st
         splits["held_out"] = list(by_group(rows["group"], folds, seed, labels))
 
     importances: list[dict[str, Any]] = []
+    fits = count(1)
 
     def by_trees(name: str, train: Indices, test: Indices) -> NDArray[Any]:
         if len(np.unique(labels[train])) < len(CLASSES):
             return by_majority(train, test)
-        logging.getLogger(__name__).info("Fitting on %s.", name.replace("_", " "))
+        _log.info("Fit %d of %d.", next(fits), len(FEATURE_SETS) * sum(map(len, splits.values())))
         features, names = rows[name].to_numpy(), FEATURE_SETS[name]
         booster = boost(features[train], labels[train], None, "paper", seed)
         if not importances:

@@ -1,10 +1,10 @@
 """Finds labelled recordings among the inputs of `train`, `evaluate` and `study`."""
 
 import logging
-import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
+from itertools import takewhile
 from pathlib import Path
 
 import polars as pl
@@ -12,10 +12,10 @@ import polars as pl
 from cellsight.errors import InputError
 from cellsight.files import Input, Source, find_sources
 from cellsight.learning.labelled import as_path, is_labels, is_note, labels_for, visible_entries
-from cellsight.radio.formats import FORMATS, read_records, recognise
+from cellsight.radio.formats import FORMATS, is_core_capture, read_records, recognise
 from cellsight.radio.merging import merge_by_time
 from cellsight.slices.kpis import HAS_PACKETS
-from cellsight.slices.labels import label_records, read_labels
+from cellsight.slices.labels import Labelling, read_labels, rows_for
 from cellsight.tables import TableOptions
 
 IS_LABELLED = (pl.col("label") != "idle").fill_null(False)
@@ -60,34 +60,33 @@ def find_recordings(
     Any other file is a recording whose labels are in `labels`, in a labels file beside it, or in
     a column of its own.
     """
-    given = find_sources([labels])[0] if labels else None
+    given = find_sources([labels])[0].path if labels else None
+    labels_in = cache(lambda path: read_labels(Source(path), options))
     recordings: list[Recording] = []
     for name, paths, label_file in _locate(map(as_path, inputs), given):
-        table = None
+        table, labelling = None, None
         if label_file is not None:
-            is_given = given is not None and label_file == given.path
-            if not is_given or not recordings:
-                all_labels = read_labels(
-                    given if given and is_given else Source(label_file), options
-                )
-            table = _rows_for(paths[0], all_labels, label_file.parent)
+            table = rows_for(paths[0], labels_in(label_file), label_file.parent)
             if table.is_empty():
                 logging.getLogger(__name__).warning("%s: %s has no row for it", name, label_file)
+                continue
+            labelling = Labelling(name, table, is_chosen=labels is not None)
         group = table["group"].drop_nulls().first() if table is not None else None
-        read = partial(_read, paths, table, format, options)
+        read = partial(_read, paths, labelling, format, options)
         recordings.append(Recording(name, read, str(group or paths[0].resolve())))
     if not recordings:
-        raise InputError("input", "no recording was given")
+        raise InputError("input", "no labelled recording was given")
     return recordings
 
 
 def _locate(
-    paths: Iterable[Path], given: Source | None
+    paths: Iterable[Path], given: Path | None
 ) -> Iterator[tuple[str, list[Path], Path | None]]:
     """Each recording's name, files and labels file."""
+    chosen = given.resolve() if given else None
     for path in paths:
         own = labels_for(path)
-        label_file = given.path if given else own
+        label_file = given or own
         if not path.is_dir():
             yield str(path), [path], label_file
             continue
@@ -95,15 +94,13 @@ def _locate(
         files = [
             entry
             for entry in entries
-            if entry.is_file()
-            and not is_labels(entry)
-            and not (given and entry.samefile(given.path))
+            if entry.is_file() and not is_labels(entry) and entry.resolve() != chosen
         ]
         folders = [entry for entry in entries if entry.is_dir()]
         if own and (traces := _best_traces(files)):
             yield str(path), traces, label_file
         elif folders:
-            yield from _locate(folders, given or (Source(own) if own else None))
+            yield from _locate(folders, label_file)
         elif files:
             tables = [file for file in files if not is_note(file)] or files
             yield from ((str(file), [file], label_file) for file in tables)
@@ -113,26 +110,14 @@ def _locate(
 
 def _best_traces(files: list[Path]) -> list[Path]:
     """The logs or captures in the most telling format. The others show the same traffic again."""
-    formats = {file: recognise(Source(file)) for file in files if file.stat().st_size}
+    sources = [source for source in map(Source, files) if source.size]
+    formats = {source.path: recognise(source) for source in sources if not is_core_capture(source)}
     best = next((name for name in FORMATS if name in formats.values()), None)
     return [file for file, name in formats.items() if best and name == best]
 
 
-def _rows_for(path: Path, labels: pl.DataFrame, folder: Path) -> pl.DataFrame:
-    """The rows that name no file, or this one: by its path from `folder`, or by its bare name."""
-    names = [os.path.relpath(path.resolve(), folder.resolve()), path.name, str(path)]
-    return labels.filter(pl.col("file").is_in(names).fill_null(True))
-
-
 def _read(
-    paths: list[Path], labels: pl.DataFrame | None, format: str | None, options: TableOptions
+    paths: list[Path], labelling: Labelling | None, format: str | None, options: TableOptions
 ) -> Iterator[pl.DataFrame]:
-    if labels is not None and labels.is_empty():
-        return
-    for records in merge_by_time([read_records(Source(p), format, options) for p in paths]):
-        if labels is not None:
-            yield label_records(records, labels)
-        elif "label" in records:
-            yield records
-        else:
-            return
+    batches = merge_by_time([read_records(Source(path), format, options) for path in paths])
+    return labelling.of(batches) if labelling else takewhile(lambda it: "label" in it, batches)

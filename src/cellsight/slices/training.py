@@ -19,7 +19,7 @@ from cellsight.slices.verdicts import CLASSES
 FOLDS = 5
 SIMULATED_RUNS = 150
 
-_LOG = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 
 class Training:
@@ -34,7 +34,7 @@ class Training:
         groups = {group for rows in examples.values() for group in rows["group"].unique()}
         self._recordings = [recording for recording in recordings if recording.group in groups]
         if self._simulated_runs:
-            _LOG.info("Simulating %d other cells to train on too.", simulated_runs)
+            _log.info("Simulating %d other cells to train on too.", simulated_runs)
             more = collect_examples(simulated_recordings(simulated_runs, seed), method, seed)
             for basis in examples.keys() & more.keys():
                 examples[basis] = pl.concat([examples[basis], more[basis]])
@@ -63,10 +63,17 @@ class Training:
             raise InputError(
                 "input", "holding a recording out takes two labelled recordings or more"
             )
+        lone = real.filter(pl.col("label").is_unique())["label"] if self._method != "paper" else ()
+        for label in lone:
+            _log.warning(
+                "%s is in only one recording, so the model that scores it never saw it. "
+                "That lowers the held-out scores: label it in a second recording",
+                CLASSES[label],
+            )
         parts = [test for _, test in by_group(real["group"], folds, self._seed, real["label"])]
 
         def fit_without(fold: int) -> tuple[list[str], pl.Expr, Examples, dict[str, Estimator]]:
-            _LOG.info("Fitting with part %d of the recordings held out.", fold + 1)
+            _log.info("Fitting with part %d of the recordings held out.", fold + 1)
             is_held = pl.col("group").is_in(groups := real["group"].gather(parts[fold]).to_list())
             examples = {basis: rows.filter(~is_held) for basis, rows in self._examples.items()}
             return groups, is_held, examples, self._fit(examples)
@@ -84,7 +91,7 @@ class Training:
         try:
             held_out = self.hold_out()
         except InputError as error:
-            _LOG.warning("the model has no held-out score and is not calibrated: %s", error.cause)
+            _log.warning("the model has no held-out score and is not calibrated: %s", error.cause)
             held_out = {}
         return self._assemble(estimators, self._examples, held_out)
 

@@ -8,25 +8,28 @@ from typing import Any, Unpack
 import polars as pl
 
 from cellsight.errors import InputError
-from cellsight.files import Input, find_sources
+from cellsight.files import Input, Source, find_sources
 from cellsight.files.ahead import read_ahead
 from cellsight.files.sources import BLOCK_BYTES
+from cellsight.inputs import pick_sources
 from cellsight.learning import Model
 from cellsight.learning.shelf import ModelChoice, check_method
-from cellsight.radio.formats import read_records
+from cellsight.radio.formats import pick_traces, read_records
 from cellsight.radio.merging import merge_by_time
 from cellsight.slices.bases import describe, feature_table
 from cellsight.slices.examples import no_labels
+from cellsight.slices.labels import Labelling, read_labels, rows_for
 from cellsight.slices.paper_study import run_study
 from cellsight.slices.recordings import Recording, find_recordings
 from cellsight.slices.resources import resources
 from cellsight.slices.scoring import Tally
 from cellsight.slices.simulation import iter_simulation
 from cellsight.slices.simulation.comparison import compare_distributions
-from cellsight.slices.simulation.scenario import bundled_scenarios
+from cellsight.slices.simulation.scenario import BUNDLED
 from cellsight.slices.training import FOLDS, SIMULATED_RUNS, Training
 from cellsight.slices.verdicts import MODELS, Judge
 from cellsight.tables import Reading, table_options
+from cellsight.toml_files import ScenarioChoice, scenarios_in
 
 _MIN_BLOCK_BYTES = 1 << 18
 """Many sources are read at once in smaller blocks, down to this."""
@@ -38,7 +41,7 @@ def records(*inputs: Input, **reading: Unpack[Reading]) -> pl.DataFrame:
 
 
 def iter_records(*inputs: Input, **reading: Unpack[Reading]) -> Iterator[pl.DataFrame]:
-    return _each_source(inputs, reading, lambda batches: batches)
+    return _each_source(inputs, reading, lambda batches, _: batches)
 
 
 def classify(
@@ -71,25 +74,40 @@ def iter_verdicts(
 ) -> Iterator[pl.DataFrame]:
     judge = Judge(MODELS.load(model, method), classes, explain=explain)
 
-    def stage(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    def stage(batches: Iterator[pl.DataFrame], _: Source) -> Iterator[pl.DataFrame]:
         for part in describe(batches, judge.basis):
             yield judge.judge(part).hstack(resources(part.records) if with_resources else [])
 
     return _each_source(inputs, reading, stage)
 
 
-def features(*inputs: Input, method: str | None = None, **reading: Unpack[Reading]) -> pl.DataFrame:
-    """What a method's model sees of each record."""
-    return pl.concat(iter_features(*inputs, method=method, **reading))
+def features(
+    *inputs: Input,
+    method: str | None = None,
+    labels: Input | None = None,
+    **reading: Unpack[Reading],
+) -> pl.DataFrame:
+    """What a method's model sees of each record, with its `label` if there are `labels`."""
+    return pl.concat(iter_features(*inputs, method=method, labels=labels, **reading))
 
 
 def iter_features(
-    *inputs: Input, method: str | None = None, **reading: Unpack[Reading]
+    *inputs: Input,
+    method: str | None = None,
+    labels: Input | None = None,
+    **reading: Unpack[Reading],
 ) -> Iterator[pl.DataFrame]:
     basis = "paper" if check_method(method) == "paper" else None
-    return _each_source(
-        inputs, reading, lambda batches: map(feature_table, describe(batches, basis))
-    )
+    label_file = find_sources([labels])[0] if labels else None
+    table = read_labels(label_file, table_options(reading)) if label_file else None
+
+    def stage(batches: Iterator[pl.DataFrame], source: Source) -> Iterator[pl.DataFrame]:
+        if label_file and table is not None:
+            rows = rows_for(source.path, table, label_file.path.parent)
+            batches = Labelling(source.name, rows, is_chosen=True).of(batches)
+        return map(feature_table, describe(batches, basis))
+
+    return _each_source(inputs, reading, stage)
 
 
 def train(
@@ -145,12 +163,12 @@ def study(
     """The paper's experiment on labelled recordings or, with none, on its six tests simulated."""
     if inputs:
         return run_study(labelled(inputs, labels, reading), folds, seed)
-    tests = [name for name in bundled_scenarios() if name.startswith("paper-")]
+    tests = [name for name in scenarios_in(BUNDLED) if name.startswith("paper-")]
     return run_study([_simulated(name, seed + i) for i, name in enumerate(tests)], folds, seed)
 
 
 def compare(
-    scenario: str | os.PathLike[str],
+    scenario: ScenarioChoice,
     *inputs: Input,
     labels: Input | None = None,
     runs: int = 12,
@@ -170,7 +188,7 @@ def compare(
     }
 
 
-def _simulated(scenario: str | os.PathLike[str], seed: int) -> Recording:
+def _simulated(scenario: ScenarioChoice, seed: int) -> Recording:
     name = os.fspath(scenario)
     return Recording(name, partial(iter_simulation, scenario, seed=seed), name, is_simulated=True)
 
@@ -179,19 +197,24 @@ def labelled(inputs: Iterable[Input], labels: Input | None, reading: Reading) ->
     return find_recordings(inputs, labels, reading.get("format"), table_options(reading))
 
 
+def sources_of(inputs: Sequence[Input], reading: Reading) -> list[Source]:
+    pick = partial(pick_traces, options=table_options(reading))
+    return pick_sources(inputs, pick, reading.get("pseudonyms"))
+
+
 def _each_source(
-    inputs: Iterable[Input],
+    inputs: Sequence[Input],
     reading: Reading,
-    stage: Callable[[Iterator[pl.DataFrame]], Iterator[pl.DataFrame]],
+    stage: Callable[[Iterator[pl.DataFrame], Source], Iterator[pl.DataFrame]],
 ) -> Iterator[pl.DataFrame]:
     """Take each source through a `stage` of its own: an RNTI means nothing outside its source."""
-    sources, options = find_sources(inputs), table_options(reading)
+    sources, options = sources_of(inputs, reading), table_options(reading)
     block_bytes = max(BLOCK_BYTES // len(sources), _MIN_BLOCK_BYTES)
     readers = [read_records(s, reading.get("format"), options, block_bytes) for s in sources]
     if len(sources) == 1:
-        return stage(read_ahead(readers[0]) if sources[0].is_file else readers[0])
+        return stage(read_ahead(readers[0]) if sources[0].is_file else readers[0], sources[0])
     pairs = zip(readers, sources, strict=True)
-    return merge_by_time([_named(stage(reader), source.name) for reader, source in pairs])
+    return merge_by_time([_named(stage(reader, it), it.name) for reader, it in pairs])
 
 
 def _named(frames: Iterator[pl.DataFrame], name: str) -> Iterator[pl.DataFrame]:

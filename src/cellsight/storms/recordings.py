@@ -1,4 +1,4 @@
-"""Inputs as procedures; and, for `train`, `evaluate` and `study`, as labelled recordings."""
+"""Finds labelled recordings among the inputs of `train`, `evaluate` and `study`."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,82 +11,24 @@ from cellsight import tables
 from cellsight.capture import is_capture
 from cellsight.errors import InputError
 from cellsight.files import Input, Source, find_sources
-from cellsight.learning.labelled import as_path, is_labels, is_note, labels_for, visible_entries
-from cellsight.storms.xdr import read_labels, read_xdr
-from cellsight.tables.sorting import in_order
-
-FORMATS = ("capture", "table")
-
-
-class Reading(tables.Reading, total=False):
-    interfaces: Sequence[str] | None
-    """Of a capture: N2, N4 or SBI."""
-
-
-def read_sources(
-    sources: list[Source], reading: Reading, *, needs_5g: bool = True, with_ids: bool = True
-) -> Iterator[pl.DataFrame]:
-    """The procedures of captures and tables, as one stream in the order that they settled.
-
-    With `needs_5g`, a capture that has no 5G signalling is an error and not an empty table.
-    Detection reads no `id`, so it need not wait for those of a table to be made.
-    """
-    options, format = tables.table_options(reading, "interfaces"), reading.get("format")
-    if format not in (None, *FORMATS):
-        raise InputError("--format", f"must be {' or '.join(FORMATS)}, not {format}")
-    captures = [s for s in sources if (format == "capture" if format else is_capture(s.head))]
-    streams = [
-        read_xdr(source, options, with_ids=with_ids) for source in sources if source not in captures
-    ]
-    if captures:
-        # Its kernels take a moment to load, which a table need not wait for.
-        from cellsight.signalling import read_procedures
-
-        rows = read_procedures(captures, reading.get("interfaces"), needs_5g=needs_5g)
-        streams.append(map(options.pseudonyms.procedures, rows) if options.pseudonyms else rows)
-    elif reading.get("interfaces"):
-        raise InputError("--interface", "applies to captures, and the input has none")
-    if len(streams) == 1:
-        return streams[0]
-    return in_order((_with_label_columns(f) for stream in streams for f in stream), "settled_at")
-
-
-def _with_label_columns(frame: pl.DataFrame) -> pl.DataFrame:
-    names = ("label", "behaviour")
-    passed_on = {name: name if name in frame else pl.lit(None, pl.String) for name in names}
-    return frame.select(pl.exclude(names), **passed_on)
+from cellsight.learning.labelled import as_path, is_labels, labels_for, visible_entries
+from cellsight.storms.labels import Labelling, with_label_columns
+from cellsight.storms.reading import Reading, pick_signalling, read_sources
+from cellsight.storms.xdr import read_labels
 
 
 @dataclass(frozen=True)
 class Recording:
     name: str
     procedures: Callable[[], Iterable[pl.DataFrame]]
-    """Reads it from the start."""
+    """Reads it from the start, with a `label` column if it has labels."""
     labels: pl.DataFrame | None = None
-    """A row for each subscriber and interval, unless the procedures carry their own labels."""
+    """The table that the column was made from, if any: a row for each subscriber and interval."""
     is_simulated: bool = False
 
     def read(self) -> Iterator[pl.DataFrame]:
         """Procedures with `label` and `behaviour`, which are null where nothing is known."""
-        for frame in self.procedures():
-            yield _with_label_columns(frame if self.labels is None else _label(frame, self.labels))
-
-
-def _label(procedures: pl.DataFrame, labels: pl.DataFrame) -> pl.DataFrame:
-    """An IMSI is normal outside its storms, also if it is not listed. A bare handle is unknown."""
-    rows = procedures.drop("label", "behaviour", strict=False).with_row_index()
-    time, start, end = pl.col("time"), pl.col("start"), pl.col("end")
-    storms = (
-        rows.select("index", "time", "subscriber")
-        .join(labels.filter(label="storm"), left_on="subscriber", right_on="imsi")
-        .filter((time >= start).fill_null(True), (time <= end).fill_null(True))
-    )
-    return rows.with_columns(
-        label=pl.when(pl.col("index").is_in(storms["index"].implode()))
-        .then(pl.lit("storm"))
-        .when(pl.col("imsi").is_not_null())
-        .then(pl.lit("normal"))
-    ).drop("index")
+        return map(with_label_columns, self.procedures())
 
 
 def find_recordings(
@@ -97,20 +39,27 @@ def find_recordings(
     Any other file is a recording whose labels are in `labels`, in a labels file beside it, or in a
     column of its own.
     """
-    options = tables.table_options(reading, "interfaces")
-    given = read_labels(find_sources([labels])[0], options) if labels else None
+    given = labels_in(labels, reading) if labels else None
     recordings = [it for it in inputs if isinstance(it, Recording)]
     named = (as_path(it) for it in inputs if not isinstance(it, Recording))
     for name, paths, beside in _locate(named):
-        own = read_labels(Source(beside), options) if beside and given is None else given
-        recordings.append(Recording(name, partial(_read, paths, reading), own))
+        own = labels_in(beside, reading) if beside and given is None else given
+        labelling = None if own is None else Labelling(name, own, is_chosen=own is given)
+        recordings.append(Recording(name, partial(_read, paths, reading, labelling), own))
     if not recordings:
         raise InputError("input", "no recording was given")
     return recordings
 
 
-def _read(paths: list[Path], reading: Reading) -> Iterator[pl.DataFrame]:
-    return read_sources(find_sources(paths), reading)
+def labels_in(file: Input, reading: Reading) -> pl.DataFrame:
+    return read_labels(find_sources([file])[0], tables.table_options(reading, "interfaces"))
+
+
+def _read(
+    paths: list[Path], reading: Reading, labelling: Labelling | None
+) -> Iterator[pl.DataFrame]:
+    procedures = read_sources(find_sources(paths), reading)
+    return labelling.of(procedures) if labelling else procedures
 
 
 def _locate(paths: Iterable[Path]) -> Iterator[tuple[str, list[Path], Path | None]]:
@@ -122,13 +71,12 @@ def _locate(paths: Iterable[Path]) -> Iterator[tuple[str, list[Path], Path | Non
             continue
         entries = visible_entries(path)
         files = [f for f in entries if f.is_file() and f.stat().st_size and not is_labels(f)]
-        captures = [file for file in files if is_capture(Source(file).head)]
-        others = [file for file in files if not is_note(file)]
+        picked = pick_signalling(list(map(Source, files)))
         folders = [entry for entry in entries if entry.is_dir()]
-        if folders and not labels and not captures:
+        if folders and not labels and not any(is_capture(source.head) for source in picked):
             yield from _locate(folders)
-        elif captures or others:
-            yield str(path), captures or others, labels
+        elif picked:
+            yield str(path), [source.path for source in picked], labels
         else:
             raise InputError(path, "is a folder with no recording in it")
 

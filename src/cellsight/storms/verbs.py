@@ -9,7 +9,7 @@ from typing import Any, Unpack
 import polars as pl
 
 from cellsight.errors import InputError
-from cellsight.files import Input, find_sources, report_losses
+from cellsight.files import Input, report_losses
 from cellsight.learning import Model
 from cellsight.learning.shelf import ModelChoice, check_method
 from cellsight.signalling.procedures import SCHEMA
@@ -17,16 +17,17 @@ from cellsight.storms import training
 from cellsight.storms.events import to_events
 from cellsight.storms.examples import rebatch
 from cellsight.storms.fitting import SPELLS
+from cellsight.storms.labels import Labelling
 from cellsight.storms.models import MODELS, run_model
 from cellsight.storms.paper.classifiers import PAPERS_CHOICE, Recipe
 from cellsight.storms.paper.minutes import CLOCKS, FEATURES, NEEDED, Minutes, minute_features
 from cellsight.storms.paper.study import run_study
-from cellsight.storms.recordings import Reading, Recording, find_recordings, read_sources
+from cellsight.storms.reading import Reading, read_sources, sources_of
+from cellsight.storms.recordings import Recording, find_recordings, labels_in
 from cellsight.storms.scoring import Tally
 from cellsight.storms.training import FALSE_ALARMS, FOLDS
 from cellsight.storms.windows import Windows
-
-ScenarioChoice = str | os.PathLike[str]
+from cellsight.toml_files import ScenarioChoice
 
 
 def records(*inputs: Input, **reading: Unpack[Reading]) -> pl.DataFrame:
@@ -35,7 +36,7 @@ def records(*inputs: Input, **reading: Unpack[Reading]) -> pl.DataFrame:
 
 
 def iter_records(*inputs: Input, **reading: Unpack[Reading]) -> Iterator[pl.DataFrame]:
-    frames = read_sources(sources := find_sources(inputs), reading, needs_5g=False)
+    frames = read_sources(sources := sources_of(inputs, reading), reading, needs_5g=False)
     return frames if len(sources) == 1 else (frame.select(*SCHEMA) for frame in frames)
 
 
@@ -50,7 +51,7 @@ def iter_incidents(
     *inputs: Input, model: ModelChoice = None, method: str | None = None, **reading: Unpack[Reading]
 ) -> Iterator[pl.DataFrame]:
     """Incidents as they end."""
-    chosen, sources = MODELS.load(model, method), find_sources(inputs)
+    chosen, sources = MODELS.load(model, method), sources_of(inputs, reading)
     procedures = read_sources(sources, reading, with_ids=False)
     return run_model(chosen, procedures, ahead=all(source.is_file for source in sources))
 
@@ -70,16 +71,28 @@ def _in_order(incidents: Iterable[pl.DataFrame]) -> pl.DataFrame:
 
 
 def features(
-    *inputs: Input, method: str | None = None, dataset: str = "xdr", **reading: Unpack[Reading]
+    *inputs: Input,
+    method: str | None = None,
+    dataset: str = "xdr",
+    labels: Input | None = None,
+    **reading: Unpack[Reading],
 ) -> pl.DataFrame:
     """What a method's model sees: of each procedure that repeats, or of each subscriber-minute."""
-    return pl.concat(iter_features(*inputs, method=method, dataset=dataset, **reading))
+    rows = iter_features(*inputs, method=method, dataset=dataset, labels=labels, **reading)
+    return pl.concat(rows)
 
 
 def iter_features(
-    *inputs: Input, method: str | None = None, dataset: str = "xdr", **reading: Unpack[Reading]
+    *inputs: Input,
+    method: str | None = None,
+    dataset: str = "xdr",
+    labels: Input | None = None,
+    **reading: Unpack[Reading],
 ) -> Iterator[pl.DataFrame]:
-    events = map(to_events, rebatch(iter_records(*inputs, **reading)))
+    procedures = iter_records(*inputs, **reading)
+    if labels:
+        procedures = Labelling("input", labels_in(labels, reading), is_chosen=True).of(procedures)
+    events = map(to_events, rebatch(procedures))
     if check_method(method) == "paper":
         return _minute_features(events, Recipe(dataset).dataset)
     return (

@@ -3,7 +3,8 @@ import polars as pl
 import pytest
 
 from cellsight import InputError, slices
-from cellsight.slices.simulation.scenario import bundled_scenarios, draw_run
+from cellsight.slices.simulation.scenario import BUNDLED, draw_run
+from cellsight.toml_files import scenarios_in
 
 PING = '[[flow]]\ntraffic = "ping"\nperiod_ms = 10\nsize = 66\n'
 FLOOD = '[[flow]]\ntraffic = "iperf"\nmbps = 100\n'
@@ -24,7 +25,7 @@ def test_a_run_depends_only_on_its_seed(scenario):
     assert not first.equals(other)
 
 
-@pytest.mark.parametrize("name", bundled_scenarios())
+@pytest.mark.parametrize("name", scenarios_in(BUNDLED))
 def test_bundled_scenarios_offer_packets(name):
     assert sum(len(flow.packets) for flow in draw_run(name, np.random.default_rng(0)).flows) > 100
 
@@ -60,7 +61,7 @@ def test_a_worse_channel_takes_a_lower_modulation(simulate):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("seconds = ", "not a valid scenario"),
+        ("seconds = ", "is not TOML"),
         ("seconds = 1", "flow"),
         (f"seconds = 9999\n{PING}", "at most 3600"),
         (f"[cell]\nprb = 5\n{PING}", "unexpected key 'prb'"),

@@ -1,6 +1,5 @@
 """A simulated cell, for wider training data than any lab gives. It stands in for no real result."""
 
-import os
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,6 +10,7 @@ from cellsight.radio.rows import to_records
 from cellsight.slices.labels import label_records
 from cellsight.slices.simulation.scenario import draw_run
 from cellsight.slices.simulation.scheduler import FIRST_RNTI, schedule
+from cellsight.toml_files import ScenarioChoice
 
 _START_US = 946_684_800_000_000
 """The first of January 2000, which nobody will take for the date of a real 5G recording."""
@@ -19,7 +19,7 @@ IS_SIMULATED = pl.col("time").dt.date() == pl.date(2000, 1, 1)
 """Tells the simulator's records from others, also once they have been through a file."""
 
 
-def iter_simulation(scenario: str | os.PathLike[str], *, seed: int = 0) -> Iterator[pl.DataFrame]:
+def iter_simulation(scenario: ScenarioChoice, *, seed: int = 0) -> Iterator[pl.DataFrame]:
     """`simulate`, in batches."""
     rng = np.random.default_rng(seed)
     run = draw_run(scenario, rng)
@@ -36,6 +36,6 @@ def iter_simulation(scenario: str | os.PathLike[str], *, seed: int = 0) -> Itera
         yield label_records(to_records(rows), labels)
 
 
-def simulate(scenario: str | os.PathLike[str], *, seed: int = 0) -> pl.DataFrame:
+def simulate(scenario: ScenarioChoice, *, seed: int = 0) -> pl.DataFrame:
     """Radio records with a `label` column, from a TOML scenario or the name of a bundled one."""
     return pl.concat(iter_simulation(scenario, seed=seed))

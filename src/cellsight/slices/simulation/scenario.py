@@ -5,8 +5,6 @@ draws evenly on a logarithmic scale. A run depends only on its scenario and its 
 """
 
 import math
-import os
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,8 +15,9 @@ from numpy.random import Generator
 from cellsight.errors import InputError
 from cellsight.kernels import Rows
 from cellsight.slices.simulation.traffic import PROFILES, chatter
+from cellsight.toml_files import ScenarioChoice, read_scenario
 
-FOLDER = Path(__file__).with_name("scenarios")
+BUNDLED = Path(__file__).with_name("scenarios")
 
 MAX_UES = 256
 MAX_SECONDS = 3600
@@ -97,18 +96,9 @@ class Run:
     flows: list[Flow]
 
 
-def bundled_scenarios() -> list[str]:
-    return sorted(path.stem for path in FOLDER.glob("*.toml"))
-
-
-def draw_run(scenario: str | os.PathLike[str], rng: Generator) -> Run:
-    """`scenario` is a TOML file or the name of a bundled one."""
-    names = bundled_scenarios()
-    path = FOLDER / f"{scenario}.toml" if scenario in names else Path(scenario)
-    if not path.exists():
-        raise InputError(scenario, f"is no file, nor one of the scenarios {', '.join(names)}")
+def draw_run(scenario: ScenarioChoice, rng: Generator) -> Run:
     try:
-        return _run(rng, **tomllib.loads(path.read_text("utf-8-sig")))
+        return _run(rng, **read_scenario(scenario, BUNDLED))
     except (ArithmeticError, AttributeError, TypeError, ValueError) as error:
         # Python's own words name a key that is unknown or missing, after a function's name.
         cause = str(error).split("() ")[-1].replace("keyword argument", "key")

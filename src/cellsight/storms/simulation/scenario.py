@@ -1,7 +1,5 @@
 """What a scenario's TOML file may say."""
 
-import os
-import tomllib
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -17,6 +15,7 @@ from pydantic import (
 )
 
 from cellsight.errors import InputError
+from cellsight.toml_files import ScenarioChoice, read_scenario
 
 BUNDLED = Path(__file__).with_name("scenarios")
 
@@ -208,18 +207,11 @@ class Scenario(_Table):
         return self
 
 
-def load_scenario(name: str | os.PathLike[str]) -> Scenario:
-    """Read a TOML file, or the bundled scenario of that name."""
-    bundled = {path.stem: path for path in sorted(BUNDLED.glob("*.toml"))}
-    path = bundled.get(os.fspath(name), Path(name))
-    if not path.exists():
-        raise InputError(name, f"is no file, and not one of the scenarios {', '.join(bundled)}")
+def load_scenario(name: ScenarioChoice) -> Scenario:
     try:
-        return Scenario.model_validate(tomllib.loads(path.read_text("utf-8-sig")))
+        return Scenario.model_validate(read_scenario(name, BUNDLED))
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(str(part + 1 if isinstance(part, int) else part) for part in first["loc"])
         cause = first["msg"].removeprefix("Value error, ")
         raise InputError(name, f"{where}: {cause}" if where else cause) from None
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise InputError(name, f"is not TOML: {error}") from None
