@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import polars as pl
@@ -79,6 +80,13 @@ def test_evaluate_never_trains_on_the_run_that_it_scores(tmp_path, runs):
     pl.read_parquet(runs[1]).with_columns(swapped).write_parquet(tmp_path / "swapped.parquet")
     scores = slices.evaluate(runs[0], tmp_path / "swapped.parquet", simulated_runs=0)
     assert scores["balanced_accuracy"] < 0.25
+
+
+def test_a_class_that_no_other_recording_can_teach_is_named(tmp_path, runs, caplog):
+    relabelled = pl.col("label").cast(pl.String).replace({"URLLC": "mMTC"})
+    pl.read_parquet(runs[1]).with_columns(relabelled).write_parquet(tmp_path / "other.parquet")
+    slices.evaluate(runs[0], tmp_path / "other.parquet", simulated_runs=0)
+    assert re.findall(r"(\w+) is in only one", caplog.text) == ["URLLC", "mMTC"]
 
 
 def test_a_folder_with_labels_is_a_recording(tmp_path):

@@ -63,8 +63,8 @@ class Training:
             raise InputError(
                 "input", "holding a recording out takes two labelled recordings or more"
             )
-        lone = real.filter(pl.col("label").is_unique())["label"] if self._method != "paper" else ()
-        for label in lone:
+        labels = real.unique()["label"].sort()
+        for label in labels.filter(labels.is_unique()) if self._method != "paper" else ():
             _log.warning(
                 "%s is in only one recording, so the model that scores it never saw it. "
                 "That lowers the held-out scores: label it in a second recording",
