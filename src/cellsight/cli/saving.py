@@ -1,12 +1,19 @@
 """Checks outputs before the work begins, and writes those that are not tables."""
 
-import json
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from __future__ import annotations
 
-from cellsight.cli.screen import complain
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cellsight.cli.screen import complain, reading
 from cellsight.errors import InputError
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from cellsight.files import Source
 
 Name = str | Path | None
 
@@ -61,6 +68,20 @@ def _recording_in(path: Path) -> str | None:
         return "holds a capture or a log"
     is_table = {*path.suffixes} & _TABLE_ENDINGS and not source.head.startswith(_OUR_OWN_STARTS)
     return "holds a table" if is_table else None
+
+
+def write_rows(
+    rows_of: Callable[..., Iterable[pl.DataFrame]],
+    sources: Sequence[Source],
+    out: str,
+    labels: Name = None,
+) -> None:
+    """Stream a verb's batches into a table, under a progress bar."""
+    from cellsight.tables import write_table
+
+    check_outputs(tables=[out], inputs=[labels, *(source.path for source in sources)])
+    with reading(sources):
+        write_table(rows_of(*sources), out)
 
 
 def write_json(content: Mapping[str, Any], out: str | Path) -> None:

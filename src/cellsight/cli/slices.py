@@ -1,6 +1,7 @@
 """The `cellsight slices` commands."""
 
 from collections import deque
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,7 +12,7 @@ from cellsight.cli import options
 from cellsight.cli.groups import with_groups
 from cellsight.cli.options import How
 from cellsight.cli.results import show_incidents, show_slice_scores, show_ues
-from cellsight.cli.saving import check_outputs, report_page, save_page, write_json
+from cellsight.cli.saving import check_outputs, report_page, save_page, write_json, write_rows
 from cellsight.cli.screen import reading, show_frame, working
 
 app = typer.Typer(help="Tell URLLC, eMBB and mMTC traffic apart in gNB logs.", no_args_is_help=True)
@@ -66,13 +67,10 @@ def records(inputs: options.Inputs, out: options.Out, how: How) -> None:
 
     Example: cellsight slices records gnb.log -o records.parquet
     """
-    from cellsight import slices, tables
+    from cellsight import slices
     from cellsight.slices.verbs import sources_of
 
-    sources = sources_of(inputs, how)
-    check_outputs(tables=[out], inputs=[source.path for source in sources])
-    with reading(sources):
-        tables.write_table(slices.iter_records(*sources, **how), out)
+    write_rows(partial(slices.iter_records, **how), sources_of(inputs, how), out)
 
 
 @app.command()
@@ -144,13 +142,11 @@ def features(
 
     Example: cellsight slices features gnb.log --method paper -o features.csv
     """
-    from cellsight import slices, tables
+    from cellsight import slices
     from cellsight.slices.verbs import sources_of
 
-    sources = sources_of(inputs, how)
-    check_outputs(tables=[out], inputs=[labels, *(source.path for source in sources)])
-    with reading(sources):
-        tables.write_table(slices.iter_features(*sources, method=method, labels=labels, **how), out)
+    rows_of = partial(slices.iter_features, method=method, labels=labels, **how)
+    write_rows(rows_of, sources_of(inputs, how), out, labels)
 
 
 @app.command()

@@ -11,7 +11,7 @@ from cellsight.cli import options
 from cellsight.cli.groups import with_groups
 from cellsight.cli.options import How
 from cellsight.cli.results import show_incidents, show_storm_scores
-from cellsight.cli.saving import check_outputs, report_page, save_page, write_json
+from cellsight.cli.saving import check_outputs, report_page, save_page, write_json, write_rows
 from cellsight.cli.screen import complain, reading, show_frame, working
 
 app = typer.Typer(
@@ -90,13 +90,10 @@ def records(inputs: options.Inputs, out: options.Out, how: How) -> None:
 
     Example: cellsight storms records core.pcap -o procedures.csv
     """
-    from cellsight import storms, tables
+    from cellsight import storms
     from cellsight.storms.reading import sources_of
 
-    sources = sources_of(inputs, how)
-    check_outputs(tables=[out], inputs=[source.path for source in sources])
-    with reading(sources):
-        tables.write_table(storms.iter_records(*sources, **how), out)
+    write_rows(partial(storms.iter_records, **how), sources_of(inputs, how), out)
 
 
 @app.command()
@@ -173,14 +170,11 @@ def features(
 
     Example: cellsight storms features xdr.csv --method paper -o minutes.csv
     """
-    from cellsight import storms, tables
+    from cellsight import storms
     from cellsight.storms.reading import sources_of
 
-    sources = sources_of(inputs, how)
-    check_outputs(tables=[out], inputs=[labels, *(source.path for source in sources)])
-    with reading(sources):
-        rows = storms.iter_features(*sources, method=method, dataset=dataset, labels=labels, **how)
-        tables.write_table(rows, out)
+    rows_of = partial(storms.iter_features, method=method, dataset=dataset, labels=labels, **how)
+    write_rows(rows_of, sources_of(inputs, how), out, labels)
 
 
 @app.command()

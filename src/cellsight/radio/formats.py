@@ -10,7 +10,7 @@ import polars as pl
 from cellsight.capture.packets import is_capture, read_packets
 from cellsight.errors import InputError
 from cellsight.files import Source, report_losses
-from cellsight.files.sources import BLOCK_BYTES
+from cellsight.files.sources import BLOCK_BYTES, HEAD_BYTES
 from cellsight.radio import amarisoft, log_get, mac_pcap, srsran, tabular
 from cellsight.radio.logs import LogReader, plain
 from cellsight.radio.tabular import kpi
@@ -45,8 +45,13 @@ def recognise(source: Source) -> str | None:
 
 
 def is_core_capture(source: Source) -> bool:
-    """A base station's capture has Wireshark's tag before each PDU."""
-    return is_capture(source.head) and b"mac-nr" not in source.head[:4096]
+    """Whether it is a capture, and not a base station's."""
+    if not is_capture(source.head):
+        return False
+    if not source.is_file:
+        return b"mac-nr" not in source.head[:4096]  # its packets can be read only once
+    first = next(read_packets(Source(source.path), HEAD_BYTES), None)
+    return first is None or not mac_pcap.is_mac_nr(first)
 
 
 def is_kpi_table(source: Source) -> bool:

@@ -11,6 +11,9 @@ CHANNEL = pl.Enum(["PDSCH", "PUSCH", "PDCCH", "PUCCH", "MAC", "KPI"])
 DIRECTION = pl.Enum(["DL", "UL"])
 SLICE = pl.Enum(["URLLC", "eMBB", "mMTC", "idle"])
 
+IS_BLOCK = pl.col("channel").is_in(["PDSCH", "PUSCH"])
+"""The record is a transport block."""
+
 PAPER_FIELDS = pl.Schema(
     {
         "harq": pl.Int16,  # HARQ process

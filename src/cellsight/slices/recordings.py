@@ -14,6 +14,7 @@ from cellsight.files import Input, Source, find_sources
 from cellsight.learning.labelled import as_path, is_labels, is_note, labels_for, visible_entries
 from cellsight.radio.formats import FORMATS, is_core_capture, read_records, recognise
 from cellsight.radio.merging import merge_by_time
+from cellsight.radio.records import IS_BLOCK
 from cellsight.slices.kpis import HAS_PACKETS
 from cellsight.slices.labels import Labelling, read_labels, rows_for
 from cellsight.tables import TableOptions
@@ -42,11 +43,10 @@ class DataRecords:
         self._has_blocks = False
 
     def among(self, records: pl.DataFrame) -> pl.Series:
-        is_block = pl.col("channel").is_in(["PDSCH", "PUSCH"])
-        is_data = is_block & (pl.col("tb_len") > 0)
+        is_data = IS_BLOCK & (pl.col("tb_len") > 0)
         if not self._has_blocks:
-            is_data |= (pl.col("payload_len") > 0) & ~is_block.cum_max()
-            self._has_blocks = records.select(is_block.any()).item()
+            is_data |= (pl.col("payload_len") > 0) & ~IS_BLOCK.cum_max()
+            self._has_blocks = records.select(IS_BLOCK.any()).item()
         if "dl_packets" in records:
             is_data |= HAS_PACKETS
         return records.select(is_data.fill_null(False)).to_series()

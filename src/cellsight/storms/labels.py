@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 
 import polars as pl
 
@@ -10,16 +11,15 @@ from cellsight.errors import InputError
 _log = logging.getLogger(__name__)
 
 
+@dataclass
 class Labelling:
-    """One recording's labels table, put on its procedures and checked against them.
+    """Labels one recording's procedures, and checks that the table is about them."""
 
-    A table that was only found nearby may be another recording's. It must not overrule the
-    recording's own label column unless it `is_chosen`.
-    """
-
-    def __init__(self, recording: str, labels: pl.DataFrame, *, is_chosen: bool) -> None:
-        self._recording, self._labels, self._is_chosen = recording, labels, is_chosen
-        self._is_checked = False
+    recording: str
+    labels: pl.DataFrame
+    is_chosen: bool
+    """The user named the table, so it may overrule the recording's own label column."""
+    _is_checked: bool = field(default=False, init=False)
 
     def of(self, procedures: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         offenders: set[str] = set()
@@ -29,21 +29,21 @@ class Labelling:
             if "label" in frame and frame["label"].count():
                 has_own = True
                 own_offenders |= _offenders(frame)
-            labelled = _label(frame, self._labels)
+            labelled = _label(frame, self.labels)
             offenders |= _offenders(labelled)
             yield labelled
-        if has_own and own_offenders != offenders and not self._is_chosen:
+        if has_own and own_offenders != offenders and not self.is_chosen:
             raise InputError(
-                self._recording,
+                self.recording,
                 "its label column and the labels file beside it name different offenders: "
                 "choose that file with --labels, or move it away",
             )
-        listed = set(self._labels.filter(label="storm")["imsi"])
+        listed = set(self.labels.filter(label="storm")["imsi"])
         if (unseen := listed - offenders) and not self._is_checked:
             _log.warning(
                 "%s: %s of %s labelled offenders have no procedure during their storm: "
                 "check the labels' IMSIs, and --timezone",
-                *(self._recording, f"{len(unseen):,}", f"{len(listed):,}"),
+                *(self.recording, f"{len(unseen):,}", f"{len(listed):,}"),
             )
         self._is_checked = True
 

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.random import Generator
 
+from cellsight.radio.records import IS_BLOCK
 from cellsight.slices import windows
 from cellsight.slices.recordings import IS_LABELLED, Recording
 
@@ -16,14 +17,13 @@ _QUANTILES = np.linspace(0, 1, 101)
 
 _CHANNEL, _DIRECTION = pl.col("channel"), pl.col("direction")
 _HAS_DATA = pl.col("payload_len") > 0
-_IS_BLOCK = _CHANNEL.is_in(["PDSCH", "PUSCH"])
 MEASURES = {
     "Downlink block, bytes": pl.when(_CHANNEL == "PDSCH").then("tb_len"),
     "Uplink block, bytes": pl.when(_CHANNEL == "PUSCH").then("tb_len"),
     "Downlink payload, bytes": pl.when(_HAS_DATA, _DIRECTION == "DL").then("payload_len"),
     "Uplink payload, bytes": pl.when(_HAS_DATA, _DIRECTION == "UL").then("payload_len"),
-    "Blocks per second": pl.when(_IS_BLOCK).then("packets_per_s_320ms"),
-    "Block rate, kbit/s": pl.when(_IS_BLOCK).then("kbit_per_s_320ms"),
+    "Blocks per second": pl.when(IS_BLOCK).then("packets_per_s_320ms"),
+    "Block rate, kbit/s": pl.when(IS_BLOCK).then("kbit_per_s_320ms"),
 }
 
 
