@@ -8,7 +8,7 @@ from scapy.layers.l2 import Ether
 from scapy.utils import RawPcapWriter
 from xopen import xopen
 
-from cellsight import InputError, slices
+from cellsight import InputError, inspect, slices
 
 SHORT_SDU, LONG_SDU = bytes([4, 40]) + bytes(40), bytes([0x45, 1, 44]) + bytes(300)
 TIMING_ADVANCE, SHORT_BSR, SIGNALLING, PADDING = (
@@ -57,6 +57,12 @@ def test_adds_up_data_sdus_behind_any_wrapping(read_trace, link):
         ("UL", len(UPLINK), 40, 1),
         ("DL", len(SHORT_SDU), 0, 0),
     ]
+
+
+@pytest.mark.parametrize("link", WRAPPINGS)
+def test_it_is_never_taken_for_a_core_s_capture(tmp_path, link):
+    (tmp_path / "mac.pcap").write_bytes(capture(link, [framed(1, DOWNLINK)]))
+    assert inspect(tmp_path)["format"] == "mac-pcap"
 
 
 def test_a_snap_length_keeps_the_size_and_is_reported(read_trace, caplog):
