@@ -61,6 +61,7 @@ class Server:
     def start(self) -> None:
         if self.is_up():
             return
+        self.home.mkdir(parents=True, exist_ok=True)
         with (self.home / f"{self.name}.log").open("ab") as log:
             process = subprocess.Popen(
                 self.command,

@@ -1,5 +1,6 @@
 import hmac
 import re
+import shutil
 
 import polars as pl
 import pytest
@@ -8,7 +9,7 @@ from typer.testing import CliRunner
 import cellsight
 from cellsight import InputError, slices, storms
 from cellsight.cli import app
-from cellsight.demo import CAPTURE
+from cellsight.demo import CAPTURE, LOG
 from cellsight.live import collect, watch
 from cellsight.pseudonyms import KEY_VARIABLE, PSEUDONYM
 from cellsight.store import Store
@@ -205,3 +206,26 @@ def test_plain_incidents_are_not_sent_where_pseudonyms_are_asked_for(key, tmp_pa
     config = configure(tmp_path, pseudonym_key_file=key)
     with pytest.raises(InputError, match="ask for pseudonyms"):
         cellsight.send_alerts(storms.detect(CAPTURE), file=tmp_path / "alerts", config=config)
+
+
+@pytest.mark.parametrize("is_dropped_in", [False, True])
+def test_watch_hides_an_imsi_in_a_file_s_name(is_dropped_in, key, tmp_path, home, caplog):
+    caplog.set_level("INFO", "cellsight")
+    (folder := home / f"traces-{IMSI}").mkdir()
+    shutil.copy(LOG, log := folder / f"{IMSI}.log.zst")
+    (assigned := home / "assigned.csv").write_text(f"ue,slice,file\n0x4602,URLLC,{log.name}\n")
+    outs = {"verdicts": tmp_path / "verdicts.jsonl", "alerts": tmp_path / "alerts.jsonl"}
+    source, data = folder if is_dropped_in else log, tmp_path / "data"
+    watch(source, data=data, assigned=assigned, pseudonym_key_file=key, exit_at_end=True, **outs)
+    assert incidents_in(data)["behaviour"].to_list() == ["slice misuse"]
+    assert not leaked({IMSI}, tmp_path, caplog.text)
+    found = cellsight.find_misuse(log, assigned=assigned, pseudonyms=key)
+    assert len(found) == 1
+    assert IMSI not in found.write_ndjson()
+
+
+def test_a_start_that_failed_binds_the_folder_to_no_key(key, tmp_path):
+    with pytest.raises(InputError, match="is no file"):
+        watch(tmp_path / "typo.pcap", data=tmp_path, exit_at_end=True)
+    watch(CAPTURE, data=tmp_path, pseudonym_key_file=key, exit_at_end=True)
+    assert Store(tmp_path).has_pseudonyms()

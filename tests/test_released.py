@@ -63,4 +63,4 @@ def test_a_collector_s_message_is_read(release, holds):
     header, _, value = (release / f"{holds}.message").read_bytes().partition(b"\n")
     envelope, rows = unpack(header, value)
     assert envelope.holds == holds
-    assert_holds(rows, pl.read_ipc(value))
+    assert_holds(rows, pl.read_parquet(value))

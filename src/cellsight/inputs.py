@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from cellsight.files import Input, Source, find_sources
+from cellsight.files import Input, Source, as_path, find_sources
 from cellsight.learning.labelled import is_labels
 from cellsight.pseudonyms import Choice, Pseudonyms
 
@@ -29,7 +29,7 @@ def pick_sources(inputs: Sequence[Input], pick: Picker, pseudonyms: Choice = Non
         found = find_sources([item])
         for source in found:
             source.name = key.file_name(source.name) if key else source.name
-        sources += _picked(found, pick) if Path(item).is_dir() else found
+        sources += _picked(found, pick) if as_path(item).is_dir() else found
     return find_sources(sources)
 
 

@@ -56,3 +56,11 @@ def test_a_failed_write_leaves_the_old_output(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         write_half()
     assert {f.name: f.read_text() for f in tmp_path.iterdir()} == {"out": "old"}
+
+
+def test_a_tilde_is_the_home_unless_it_begins_a_name(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    with replacing("~/~$book.csv") as file:
+        file.write(b"content")
+    assert [it.head for it in find_sources(["~", "~$book.csv"])] == [b"content"] * 2

@@ -1,6 +1,7 @@
 """Collectors and workers, against a real Kafka and a real Redis."""
 
 import json
+import socket
 import time
 from contextlib import ExitStack, contextmanager
 
@@ -14,6 +15,7 @@ import services
 from cellsight import InputError, slices, storms
 from cellsight.demo import CAPTURE
 from cellsight.live import collect, watch
+from cellsight.live.cluster import kafka
 from cellsight.store import Store
 from tests.live.running import (
     assert_each_told_once,
@@ -233,3 +235,25 @@ def test_a_bad_address_is_refused(url, data):
     with pytest.raises(InputError, match="kafka://HOST:PORT/TOPIC") as refusal:
         watch(url, data=data)
     assert "secret" not in str(refusal.value)
+
+
+def test_a_redis_that_evicts_is_refused(cluster, servers, data, monkeypatch):
+    own = services.Services(servers.kafka.port + 90)
+    own.redis.start()
+    try:
+        settings = "maxmemory", "100mb", "maxmemory-policy", "allkeys-lru"
+        redis.Redis.from_url(own.redis_url).config_set(*settings)
+        monkeypatch.setenv("CELLSIGHT_CLUSTER__REDIS", own.redis_url)
+        with pytest.raises(InputError, match="Redis: may evict any key"):
+            watch(cluster, data=data, exit_at_end=True)
+    finally:
+        own.redis.stop()
+
+
+def test_a_broker_that_is_down_fills_no_log(data, caplog, monkeypatch):
+    monkeypatch.setattr(kafka, "TIMEOUT_S", 2)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+    with pytest.raises(InputError, match="Connection refused"):
+        watch(f"kafka://127.0.0.1:{port}/topic", data=data)
+    assert sum("Connection refused" in it.getMessage() for it in caplog.records) == 1

@@ -305,3 +305,19 @@ def test_a_replay_promises_no_time_past_its_last_row(tmp_path, speed):
     while not tap.has_ended:
         *_, stretch = tap.poll()
     assert stretch.through == (THEN + 18) * 10**9
+
+
+def test_a_log_that_is_not_there_yet_stops_nothing(log, data, tmp_path):
+    late, verdicts = tmp_path / "gnb.log", tmp_path / "verdicts.jsonl"
+    with running(watch, CAPTURE, late, data=data, verdicts=verdicts) as until:
+        until(lambda: len(procedures_in(data)))
+        late.write_bytes(log[:2_000_000])
+        until(lambda: lines_of(verdicts))
+
+
+@pytest.mark.parametrize("is_growing", [False, True])
+def test_an_xdr_with_a_type_is_no_radio_table(is_growing, data, tmp_path):
+    (table := tmp_path / "xdr.csv").write_text(f"imsi,time,Type\n{IMSI},{THEN},create\n")
+    with running(watch, table, data=data, exit_at_end=not is_growing) as until:
+        until(lambda: len(procedures_in(data)))
+    assert procedures_in(data)["imsi"].to_list() == [IMSI]

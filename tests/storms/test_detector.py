@@ -18,6 +18,7 @@ from cellsight.errors import InputError
 from cellsight.storms.detector import Judge, Scorer
 from cellsight.storms.events import SECOND, SETTLED
 from cellsight.storms.incidents import to_table
+from cellsight.storms.keys import to_keys
 from cellsight.storms.models import MODELS
 from cellsight.storms.simulation import Core
 from cellsight.storms.simulation.scenario import Scenario
@@ -218,7 +219,7 @@ def test_an_identity_learnt_late_keeps_its_windows_and_its_incident():
 def test_echoes_fill_the_windows_and_are_not_given_back(method):
     _, rows = renamed_midway()
     echoed = rows.with_columns(is_echo=pl.when(pl.col("imsi").is_null()).then(True))
-    expected = Scorer(model(method)).push(rows).drop_nulls("imsi")
+    expected = Scorer(model(method)).push(rows).filter(pl.col("key") == to_keys(rows["imsi"])[-1])
     assert_frame_equal(Scorer(model(method)).push(echoed), expected)
 
 

@@ -42,13 +42,10 @@ def _reading(
 _private_reading = options.with_pseudonyms(_reading)
 
 
-def _classes(
-    classes: Annotated[
-        str | None,
-        Option(metavar="URLLC,eMBB", help="The slices that the network has, if not all three."),
-    ] = None,
-) -> list[str] | None:
-    return None if classes is None else classes.split(",")
+Classes = Annotated[
+    str | None,
+    Option(metavar="URLLC,eMBB", help="The slices that the network has, if not all three."),
+]
 
 
 def _fitting(
@@ -74,14 +71,14 @@ def records(inputs: options.Inputs, out: options.Out, how: How) -> None:
 
 
 @app.command()
-@with_groups(classes=_classes, how=_private_reading)
+@with_groups(how=_private_reading)
 def classify(
     *,
     inputs: options.Inputs,
     out: options.OptionalOut = None,
     model: options.Model = None,
     method: options.Method = None,
-    classes: list[str] | None,
+    classes: Classes = None,
     explain: Annotated[bool, Option("--explain", help="Say what drove each verdict.")] = False,
     assigned: options.Assigned = None,
     incidents: Annotated[
@@ -109,8 +106,7 @@ def classify(
         from cellsight.live.misuse import FileRun
 
         misuse = FileRun(assigned)
-    # An assignment may name its log, and would not match a name with a pseudonym in it.
-    sources = sources_of(inputs, how | {"pseudonyms": False} if assigned else how)
+    sources = sources_of(inputs, how)
     check_outputs(tables=[out, incidents], inputs=[assigned, *(source.path for source in sources)])
     summary = slices.Summary()
     with reading(sources):
@@ -169,14 +165,14 @@ def train(
 
 
 @app.command()
-@with_groups(classes=_classes, fitting=_fitting, how=_reading)
+@with_groups(fitting=_fitting, how=_reading)
 def evaluate(
     *,
     inputs: options.Recordings,
     out: options.ScoresOut = None,
     model: options.ScoredModel = None,
     bundled: options.Bundled = False,
-    classes: list[str] | None,
+    classes: Classes = None,
     folds: options.Folds = 5,
     fitting: dict[str, Any],
     how: How,

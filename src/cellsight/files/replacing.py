@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from cellsight.errors import InputError
+from cellsight.files.sources import as_path
 
 
 @contextmanager
@@ -22,11 +23,11 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
         return
-    if Path(path).exists() and not Path(path).is_file():
-        with _writing(Path(path), path) as file:
+    if (target := as_path(path)).exists() and not target.is_file():
+        with _writing(target, path) as file:
             yield file
         return
-    target = Path(path).resolve()
+    target = target.resolve()
     draft = target.with_name(f".{target.name}.{os.getpid()}.part")
     try:
         with _writing(draft, path) as file:

@@ -25,6 +25,11 @@ _DECOMPRESSED_BYTES = 1 << 13
 """Codecs discard the output of the read that meets damage, so their reads are kept small."""
 
 
+def as_path(path: str | os.PathLike[str]) -> Path:
+    """With ~ for the home, as in a notebook. `Path.expanduser` would refuse "~$book.xlsx"."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 class Source:
     """One input, read once from start to end.
 
@@ -36,7 +41,7 @@ class Source:
     """Whether the last block was all that has been written so far, of an input that may go on."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path)
+        self.path = as_path(path)
         self.is_stdin = os.fspath(path) == "-"
         self.name = "standard input" if self.is_stdin else os.fspath(path)
         self.is_file = not self.is_stdin and self.path.is_file()
@@ -113,8 +118,10 @@ def find_sources(inputs: Iterable[Input]) -> list[Source]:
     for item in inputs:
         if isinstance(item, Source):
             sources.append(item)
-        elif Path(item).is_dir():
-            files = [f for f in sorted(Path(item).iterdir()) if f.is_file() and f.name[0] != "."]
+        elif not isinstance(item, str | os.PathLike):
+            raise TypeError(f"each input is one path, not a {type(item).__name__}")
+        elif (path := as_path(item)).is_dir():
+            files = [f for f in sorted(path.iterdir()) if f.is_file() and f.name[0] != "."]
             if not files:
                 raise InputError(item, "is a folder with no files in it")
             sources.extend(map(Source, files))

@@ -15,7 +15,7 @@ from numpy.lib.format import read_array, write_array
 from numpy.typing import NDArray
 
 from cellsight.errors import InputError
-from cellsight.files import replacing
+from cellsight.files import as_path, replacing
 from cellsight.learning.classics import NaiveBayes, SupportVectors
 from cellsight.learning.conversion import Scorer
 from cellsight.learning.estimator import Estimator
@@ -55,6 +55,9 @@ class Model:
     held_out: Mapping[str, Any]
     metadata: Mapping[str, Any] = field(default_factory=dict)
 
+    def __repr__(self) -> str:
+        return f"<Model for {self.job}, by the {self.method} method: {', '.join(self.estimators)}>"
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the file. The same model always gives the same bytes."""
         parts: dict[str, bytes] = {}
@@ -72,7 +75,7 @@ class Model:
     def load(cls, path: str | os.PathLike[str], job: str | None = None) -> Self:
         """Read and check a model, for `job` if given. Anything wrong is an InputError."""
         try:
-            archive = zipfile.ZipFile(path)
+            archive = zipfile.ZipFile(as_path(path))
         except OSError as error:
             raise InputError(path, (error.strerror or "cannot be read").lower()) from None
         except _DAMAGE:

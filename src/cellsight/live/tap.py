@@ -44,7 +44,8 @@ class Tap:
 
     def __init__(self, around: Surroundings, store: Store | None) -> None:
         self._around, self._store, settings = around, store, around.settings
-        self.healths = [Health("standard input" if n == "-" else n) for n in settings.sources]
+        names = map(around.options.shown, settings.sources)
+        self.healths = [Health("standard input" if name == "-" else name) for name in names]
         self.late = 0
         self._feeds: list[Feed] = []
         self._folders: list[Folder] = []
@@ -58,7 +59,7 @@ class Tap:
             raise InputError(max(settings.sources, key=settings.sources.count), "is given twice")
         for name, health in zip(settings.sources, self.healths, strict=True):
             if (path := Path(name)).is_dir():
-                done = store.database.bookmark(_bookmark(path))[0] if store else None
+                done = store.database.bookmark(self._bookmark(path))[0] if store else None
                 self._folders.append(Folder(path, health, around, done or {}))
             else:
                 self._add(open_feed(name, health, around))
@@ -117,7 +118,7 @@ class Tap:
         """Everything up to that `seq` is safe, so the files that it came from are done with."""
         for folder in self._folders:
             if folder.confirm(through / NS_PER_US) and self._store:
-                self._store.database.leave_bookmark(_bookmark(folder.path), folder.done)
+                self._store.database.leave_bookmark(self._bookmark(folder.path), folder.done)
 
     def _add(self, feed: Feed) -> None:
         # Until it shows what it holds, it keeps both kinds waiting.
@@ -207,6 +208,5 @@ class Tap:
         self._steps_back &= rows.is_empty()
         return stretch
 
-
-def _bookmark(folder: Path) -> str:
-    return f"folder {folder.resolve()}"
+    def _bookmark(self, folder: Path) -> str:
+        return self._around.options.shown(f"folder {folder.resolve()}")

@@ -48,6 +48,16 @@ def _is_usable(model: Model) -> bool:
 MODELS = Shelf("slices", _is_usable)
 
 
+def offered(classes: Sequence[str] | None) -> set[str]:
+    """The classes that a user has named, in a list or with commas, and in any letter case."""
+    names = classes.split(",") if isinstance(classes, str) else classes or CLASSES
+    known = {name.lower(): name for name in CLASSES}
+    chosen = {known.get(name.strip().lower(), "") for name in names}
+    if len(chosen) < 2 or "" in chosen:
+        raise InputError("--classes", f"must be two or more of {', '.join(CLASSES)}")
+    return chosen
+
+
 class Judge:
     """Gives verdicts by a model or, on a basis that the model lacks, by the bundled one.
 
@@ -58,9 +68,7 @@ class Judge:
         self, model: Model, classes: Sequence[str] | None = None, *, explain: bool = False
     ) -> None:
         self._model = model
-        self._classes = {name.strip().lower() for name in classes or CLASSES}
-        if len(self._classes) < 2 or not self._classes <= {name.lower() for name in CLASSES}:
-            raise InputError("--classes", f"must be two or more of {', '.join(CLASSES)}")
+        self._classes = offered(classes)
         self._explain = explain
         self._borrowed: set[str] = set()
         self._ranges = cache(lambda basis: _ranges(self._model_for(basis), basis))
@@ -84,7 +92,7 @@ class Judge:
                 basis,
             )
         probabilities = estimator.probabilities(features)
-        if not all(is_offered := [name.lower() in self._classes for name in estimator.classes]):
+        if not all(is_offered := [name in self._classes for name in estimator.classes]):
             probabilities = (probabilities + 1e-12) * is_offered
             probabilities /= probabilities.sum(axis=1, keepdims=True)
         choice = probabilities.argmax(axis=1)

@@ -56,15 +56,22 @@ class Store:
         return bool(self.database.bookmark(_KEY)[0])
 
     def check_key(self, pseudonyms: Pseudonyms | None) -> None:
-        """A folder keeps to its first key, or to none, so that a subscriber has one name."""
+        """A folder keeps to one key, or to none, so that a subscriber has one name.
+
+        A start that failed has stored nothing, and so binds nothing.
+        """
         given = pseudonyms.fingerprint if pseudonyms else ""
         with self.database.writing():
-            if (kept := self.database.bookmark(_KEY)[0]) is None:
+            if (kept := self.database.bookmark(_KEY)[0]) is None or self._is_unused():
                 self.database.leave_bookmark(_KEY, kept := given)
         if kept != given:
             began = "no" if not kept else "another" if given else "a"
             cause = f"was begun with {began} pseudonym key: keep to that, or use a new folder"
             raise InputError(self.database.folder, cause)
+
+    def _is_unused(self) -> bool:
+        tables = (*_EXPIRING, "decisions", "audit", "bookmarks WHERE state IS NOT NULL")
+        return not any(self.database.query(f"SELECT 1 FROM {it} LIMIT 1") for it in tables)
 
     def extend_timeline(self, seconds: pl.DataFrame) -> None:
         """Of two accounts of one second, the fuller stands, so that a replay changes nothing."""

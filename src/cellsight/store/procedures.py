@@ -7,7 +7,8 @@ date. Only the files that SQLite lists count, so a crash at any point loses and 
 import itertools
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 from uuid import uuid4
 
@@ -145,6 +146,7 @@ class Procedures:
                     file.write(content)
                     file.flush()
                     os.fsync(file.fileno())
+                _sync_folders(path.parents[:3])
             except OSError:
                 path.unlink(missing_ok=True)
                 raise
@@ -154,6 +156,16 @@ class Procedures:
         values = (stream, timeline, rows["seq"][0], rows["seq"][-1], len(rows), *rest)
         with self._database.writing() as db:
             db.execute("INSERT INTO parts VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", values)
+
+
+def _sync_folders(folders: Sequence[Path]) -> None:
+    """Or a power cut could lose a file's name, after SQLite has let go of its rows."""
+    for folder in folders:
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 class Known:

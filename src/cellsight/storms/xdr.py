@@ -75,6 +75,10 @@ _PASSED_ON = [
 _OUR_OWN = {"id", "time", "subscriber", "procedure", "outcome"}
 
 
+def is_xdr(table: Table) -> bool:
+    return table.fits(_NAMED)
+
+
 def read_xdr(
     source: Source, options: TableOptions | None = None, *, with_ids: bool = True
 ) -> Iterator[pl.DataFrame]:

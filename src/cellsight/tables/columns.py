@@ -58,6 +58,10 @@ class TableOptions:
     def of(cls, settings: "Settings") -> Self:
         return cls(settings.timezone, settings.dates, settings.columns, Pseudonyms.of(settings))
 
+    def shown(self, name: str) -> str:
+        """A file's name as it may be stored and sent. A trace is often named after its IMSI."""
+        return self.pseudonyms.file_name(name) if self.pseudonyms else name
+
     def __post_init__(self) -> None:
         if self.dates not in (None, *DATE_ORDERS):
             raise InputError("--dates", f"must be {' or '.join(DATE_ORDERS)}, not {self.dates}")

@@ -1,21 +1,17 @@
 """Redis: the view that the workers share. All of it can be made again from Kafka.
 
 For each partition it holds a flag, "processed up to", and the scored rows that the judge's last
-checkpoint does not yet cover. Every write is idempotent, since redis-py repeats one that times out.
+checkpoint does not yet cover. Every write is idempotent, since one that times out is repeated.
 """
 
-import logging
-import time
 from collections.abc import Callable, Mapping
 from threading import Event
-from typing import Any, Literal, NamedTuple, Self, TypeVar
+from typing import Any, Literal, NamedTuple, Self
 
 import polars as pl
-import redis
-from pydantic import SecretStr
 
 from cellsight.errors import InputError
-from cellsight.live.cluster.kafka import TIMEOUT_S, StoppedError
+from cellsight.live.cluster.redis_server import RedisServer
 from cellsight.live.ordering import BEGINNING
 from cellsight.settings import Cluster
 from cellsight.tables.writing import to_json_lines, to_parquet
@@ -32,9 +28,6 @@ if content ~= '' and known < last then redis.call('XADD', rows, last .. '-1', 'r
 redis.call('HSET', flags, partition, (known > through and known or through) .. rest)
 return 1
 """
-
-_log = logging.getLogger(__name__)
-_Result = TypeVar("_Result")
 
 State = Literal["flowing", "resting", "ended"]
 
@@ -59,35 +52,14 @@ class Posted(NamedTuple):
     """Whether `rows` go as far as the flag."""
 
 
-def connect(url: SecretStr, options: Mapping[str, Any]) -> Any:
-    timeouts = {"socket_timeout": 15, "socket_connect_timeout": 5}
-    try:
-        client = redis.Redis.from_url(url.get_secret_value(), **{**timeouts, **options})
-        _greet(client)
-    except (redis.RedisError, ValueError, TypeError) as error:
-        raise InputError("Redis", f"cannot be used: {error}") from None
-    return client
-
-
-def _greet(client: Any) -> None:
-    """It may be restarting, so it gets as long to answer as Kafka does."""
-    deadline = time.monotonic() + TIMEOUT_S
-    while True:
-        try:
-            client.ping()
-        except redis.ConnectionError as error:
-            if isinstance(error, redis.AuthenticationError) or time.monotonic() > deadline:
-                raise
-            time.sleep(0.2)
-        else:
-            return
-
-
 class Board:
     def __init__(self, cluster: Cluster, prefix: str, stop: Event) -> None:
-        self._prefix, self._stop = prefix, stop
-        self._redis = connect(cluster.redis, cluster.redis_options)
-        self._post = self._redis.register_script(_POST)
+        self._prefix = prefix
+        self._server = RedisServer(cluster.redis, cluster.redis_options, stop)
+        if self._server.evicts_any_key():
+            # Rows could go while their flag stayed, and nothing would notice.
+            raise InputError("Redis", "may evict any key: set its maxmemory-policy to noeviction")
+        self._post = self._server.client.register_script(_POST)
 
     def post(self, partition: int, since: int | None, flag: Flag, scored: pl.DataFrame) -> bool:
         """Add what follows `since`. False if Redis has lost what came before it."""
@@ -101,7 +73,7 @@ class Board:
             content,
         ]
         keys = [self._key("flags"), self._key(f"rows:{partition}")]
-        return bool(self._insist(lambda: self._post(keys, arguments)))
+        return bool(self._server.insist(lambda: self._post(keys, arguments)))
 
     def read(self, after: Mapping[int, int]) -> tuple[dict[int, Posted], dict[int, int]]:
         """What some partitions have posted after a `seq`, and `kept`, at one instant."""
@@ -162,23 +134,7 @@ class Board:
 
     def _atomically(self, fill: Callable[[Any], object]) -> list[Any]:
         def run() -> list[Any]:
-            fill(commands := self._redis.pipeline(transaction=True))
+            fill(commands := self._server.client.pipeline(transaction=True))
             return list(commands.execute())
 
-        return self._insist(run)
-
-    def _insist(self, request: Callable[[], _Result]) -> _Result:
-        has_warned = False
-        while True:
-            try:
-                return request()
-            except redis.AuthenticationError as error:
-                raise InputError("Redis", str(error)) from None
-            except (redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError) as error:
-                if not has_warned:
-                    _log.warning("Redis: %s; waiting for it", error)
-                has_warned = True
-                if self._stop.wait(0.2):
-                    raise StoppedError from None
-            except redis.RedisError as error:
-                raise InputError("Redis", str(error)) from None
+        return self._server.insist(run)

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import Event
@@ -20,12 +21,14 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, NewTopic  # type: ignore[attr-defined]
 
 from cellsight.errors import InputError
+from cellsight.live.station import Every
 from cellsight.settings import Settings
 
 TIMEOUT_S = 15
 MAX_CHECKPOINT_BYTES = 1 << 26
 """A storm of 100,000 offenders takes about a tenth of this."""
 
+_REPEAT_LOG_S = 30
 _NAME = re.compile(r"[\w.-]{1,100}", re.ASCII)
 _EXAMPLE = "kafka://HOST:PORT/TOPIC"
 _FOR_THE_GROUP_ONLY = ("session.", "heartbeat.", "max.poll.", "group.", "fetch.", "queued.")
@@ -36,6 +39,17 @@ _Result = TypeVar("_Result")
 
 class StoppedError(Exception):
     """The process was told to stop while it waited for a server."""
+
+
+class _ClientLog:
+    """librdkafka logs each attempt of each client. This passes on one line of a kind in a while."""
+
+    def __init__(self) -> None:
+        self._is_due = defaultdict[str, Every](lambda: Every(_REPEAT_LOG_S))
+
+    def log(self, level: int, template: str, kind: str, *details: str) -> None:
+        if self._is_due[kind]():
+            _log.log(level, template, kind, *details)
 
 
 class Topics:
@@ -58,6 +72,7 @@ class Topics:
         self.decisions = f"{prefix}.decisions"
         self._settings = settings
         self._servers = parts.netloc
+        self._client_log = _ClientLog()
         self._complaint: str | None = None
 
     def create(self, *names: str) -> dict[str, Any]:
@@ -80,7 +95,7 @@ class Topics:
             ),
         }
         with self._explaining():
-            admin = AdminClient(self._options({}), logger=_log)
+            admin = AdminClient(self._options({}))
             try:
                 existing = admin.list_topics(timeout=TIMEOUT_S).topics
             finally:
@@ -107,7 +122,7 @@ class Topics:
             "linger.ms": 1,
         }
         with self._explaining():
-            return Producer(self._options(own), logger=_log)
+            return Producer(self._options(own))
 
     def consumer(self, *, is_member: bool = False) -> Consumer:
         own = {
@@ -115,6 +130,7 @@ class Topics:
             "enable.auto.commit": False,
             "enable.auto.offset.store": False,
             "auto.offset.reset": "earliest",
+            "check.crcs": True,  # Parquet would not notice damage by itself
             "enable.partition.eof": True,
             "partition.assignment.strategy": "cooperative-sticky",
             "session.timeout.ms": 10_000,
@@ -124,7 +140,7 @@ class Topics:
             "queued.max.messages.kbytes": 1 << 16,
         }
         with self._explaining():
-            return Consumer(self._options(own, is_member=is_member), logger=_log)
+            return Consumer(self._options(own, is_member=is_member))
 
     def insist(self, request: Callable[[], _Result]) -> _Result:
         """Repeat a request until the brokers are back to answer it."""
@@ -149,6 +165,7 @@ class Topics:
             "bootstrap.servers": self._servers,
             "client.id": "cellsight",
             "log_level": 4,
+            "logger": self._client_log,
             "reconnect.backoff.max.ms": 1000,
             "error_cb": self.complain,
             **own,

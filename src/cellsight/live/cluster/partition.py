@@ -73,7 +73,7 @@ class Partition:
         self._json_heard_at = time.monotonic()
         self._at_end_since: float | None = None
         self._watermark, self._sequencer = Watermark(settings), Sequencer()
-        self.storing = Storing(station.store.procedures, name)
+        self.storing = Storing(station.store, name)
         self._model = station.models["storms"]
         self._scorer = Scorer(self._model)
         self._slicings: dict[str, tuple[Slicing, ExitStack]] = {}

@@ -3,18 +3,24 @@
 Kafka has them until their offset is committed, so they can wait to be written many at a time.
 """
 
+import fcntl
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from uuid import uuid4
 
 import polars as pl
 
 from cellsight.live.ordering import END
-from cellsight.store.procedures import FILE_ROWS, Known, Procedures
+from cellsight.store import Store
+from cellsight.store.database import open_private
+from cellsight.store.procedures import FILE_ROWS, Known
 
 
 class Storing:
-    def __init__(self, procedures: Procedures, stream: str) -> None:
-        self._procedures, self._stream = procedures, stream
-        self._known = Known(procedures, stream)
+    def __init__(self, store: Store, stream: str) -> None:
+        self._store, self._stream, self._mark = store, stream, uuid4().bytes
+        self._known: Known | None = None
         self._held: list[pl.DataFrame] = []
         self._held_since = 0.0
 
@@ -24,7 +30,7 @@ class Storing:
         return self._held[0]["seq"][0] - 1 if self._held else END
 
     def add(self, rows: pl.DataFrame) -> None:
-        if len(rows := self._known.unseen(rows)):
+        if len(rows):
             if not self._held:
                 self._held_since = time.monotonic()
             self._held.append(rows)
@@ -34,5 +40,26 @@ class Storing:
     def save(self, patience_s: float = 0) -> None:
         """Write what is held, if it has waited that long."""
         if self._held and time.monotonic() - self._held_since >= patience_s:
-            self._procedures.add(pl.concat(self._held, how="diagonal"), self._stream, "")
+            with self._taking_turns() as known:
+                rows = known.unseen(pl.concat(self._held, how="diagonal"))
+                self._store.procedures.add(rows, self._stream, "")
             self._held = []
+
+    @contextmanager
+    def _taking_turns(self) -> Iterator[Known]:
+        """A worker on this host may have lost the partition without knowing it yet, and go on.
+
+        So the lock holds its last writer's mark, and what another has written is looked for.
+        """
+        database = self._store.database
+        with database.explaining():
+            path = database.subfolder("locks") / self._stream
+            with open_private(path, "a+b") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                lock.seek(0)
+                if self._known is None or lock.read() != self._mark:
+                    self._known = Known(self._store.procedures, self._stream)
+                    lock.truncate(0)
+                    lock.write(self._mark)
+                    lock.flush()
+                yield self._known

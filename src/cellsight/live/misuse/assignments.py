@@ -86,7 +86,8 @@ def read_assignments(source: Source, options: TableOptions) -> Assignments:
             pl.col("end").to_physical().fill_null(ALWAYS),
         )
         if options.pseudonyms:
-            timed = timed.with_columns(options.pseudonyms.names(timed["imsi"]))
+            files = pl.Series("source", [it and options.shown(it) for it in timed["source"]])
+            timed = timed.with_columns(options.pseudonyms.names(timed["imsi"]), files)
         rows += starmap(Assignment, timed.iter_rows())
         if len(rows) > MAX_ROWS:
             raise InputError(source.name, f"has more than {MAX_ROWS:,} rows")

@@ -5,7 +5,7 @@ A slice fits traffic that is lighter than its own: a phone on eMBB also sends ke
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from math import inf
 from typing import Any
@@ -16,6 +16,7 @@ from cellsight.learning import Model
 from cellsight.live.misuse.assignments import Assignments
 from cellsight.live.misuse.episodes import QUIET_S, Episode, Ue
 from cellsight.live.misuse.seconds import Seconds, UeSecond
+from cellsight.slices.verdicts import offered
 from cellsight.storms.events import SECOND
 from cellsight.storms.incidents import Alert
 from cellsight.storms.judging.alerts import UPDATE_S
@@ -30,10 +31,11 @@ _TOO_HEAVY = {"mMTC": {"URLLC", "eMBB"}, "URLLC": {"eMBB"}, "eMBB": set()}
 _log = logging.getLogger(__name__)
 
 
-def knows_mmtc(model: Model, classes: Collection[str] | None = None) -> bool:
+def knows_mmtc(model: Model, classes: Sequence[str] | None = None) -> bool:
     """A model that cannot answer mMTC calls a sensor URLLC, which must not accuse it."""
-    is_offered = classes is None or "mmtc" in {name.strip().lower() for name in classes}
-    return is_offered and all("mMTC" in it.classes for it in model.estimators.values())
+    return "mMTC" in offered(classes) and all(
+        "mMTC" in it.classes for it in model.estimators.values()
+    )
 
 
 class Finder:

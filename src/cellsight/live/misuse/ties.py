@@ -81,7 +81,12 @@ def _tie(capture: Source, logs: Sequence[Source], options: TableOptions) -> Assi
     logs = [log for log in logs if log.is_file and recognise(log) == "srsran"]
     if not logs:
         raise InputError(capture.name, "can assign slices only to the UEs of an srsRAN log file")
-    stays = [(log.name, it) for log in logs for it in read_stays(log, options.timezone) if it.ids]
+    stays = [
+        (options.shown(log.name), stay)
+        for log in logs
+        for stay in read_stays(log, options.timezone)
+        if stay.ids
+    ]
     if not stays:
         cause = "ties no RNTI to the core: log with cu_level and ngap_level at info"
         raise InputError(logs[0].name, cause)

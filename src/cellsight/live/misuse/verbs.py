@@ -7,11 +7,12 @@ from typing import Unpack
 import polars as pl
 
 from cellsight import slices
-from cellsight.files import Input, Source, find_sources
+from cellsight.files import Input, Source
 from cellsight.learning.shelf import ModelChoice
 from cellsight.live.misuse.finder import Finder, knows_mmtc
 from cellsight.live.misuse.ties import find_assignments
 from cellsight.slices.resources import COLUMNS
+from cellsight.slices.verbs import sources_of
 from cellsight.slices.verdicts import MODELS
 from cellsight.storms.incidents import Alert, Incident, to_table
 from cellsight.tables import Reading, table_options
@@ -33,7 +34,7 @@ class FileRun:
         explain: bool = False,
         **reading: Unpack[Reading],
     ) -> Iterator[pl.DataFrame]:
-        sources, model = find_sources(inputs), MODELS.load(model, method)
+        sources, model = sources_of(inputs, reading), MODELS.load(model, method)
         assignments = find_assignments(self._assigned, sources, table_options(reading))
         finders = {source.name: Finder(source.name, assignments) for source in sources}
         for finder in finders.values():

@@ -3,12 +3,13 @@
 import logging
 import time
 from collections.abc import Callable
+from threading import Event
 from typing import Any
 
 import redis
 from pydantic import SecretStr
 
-from cellsight.live.cluster.board import connect
+from cellsight.live.cluster.redis_server import RedisServer
 from cellsight.live.outlets.errands import Errand
 from cellsight.settings import Settings
 from cellsight.store.bans import Bans
@@ -31,7 +32,7 @@ class RedisList(Errand):
     ) -> None:
         super().__init__("the block-list in Redis", is_leading)
         self._bans, self._prefix = bans, prefix
-        self._redis = connect(url, settings.cluster.redis_options)
+        self._redis = RedisServer(url, settings.cluster.redis_options, Event()).client
         self._tried: list[Decision] | None = None
         self._due_at = 0.0
 
@@ -45,6 +46,7 @@ class RedisList(Errand):
                 self._write(blocked)
                 self.waiting = 0
             except redis.RedisError as error:
+                self._redis.connection_pool.disconnect()  # it may have become a replica
                 if not self.waiting:
                     _log.warning("%s cannot be written, and will be: %s", self.label, error)
                 self.failures, self.waiting = self.failures + 1, 1

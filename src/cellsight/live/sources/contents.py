@@ -12,9 +12,9 @@ from cellsight.files import Source
 from cellsight.live.sources.lines import Reader, find_header, read_growing_table
 from cellsight.live.sources.streams import Stream
 from cellsight.radio import mac_pcap
-from cellsight.radio.formats import read_records, recognise
+from cellsight.radio.formats import is_kpi_table, read_records, recognise
 from cellsight.radio.tabular import is_radio_table, read_radio_table
-from cellsight.storms.xdr import read_xdr
+from cellsight.storms.xdr import is_xdr, read_xdr
 from cellsight.tables import Table, TableOptions
 from cellsight.tables.grids import HEADER_ROWS
 
@@ -40,19 +40,21 @@ def read_contents(
     if not isinstance(source, Stream):
         if contents := _capture_or_log(source, options):
             return contents
-        if is_radio_table(Table(source, options)):
+        table = Table(source, options)
+        if is_kpi_table(source) or (is_radio_table(table) and not is_xdr(table)):
             return Contents(Kind.RADIO, read_records(source, None, options))
         return Contents(Kind.PROCEDURES, read_xdr(source, options))
 
-    # A KPI table has a time and an IMSI too, so it is tried first.
-    readers: dict[Kind, Reader] = {
-        Kind.RADIO: partial(read_radio_table, options=options),
-        Kind.PROCEDURES: partial(read_xdr, options=options),
-    }
+    # A KPI table has a time and an IMSI too, and an XDR's `Type` could pass for a channel.
+    readers: list[tuple[Kind, Reader]] = [
+        (Kind.RADIO, partial(read_radio_table, format="kpi", options=options)),
+        (Kind.PROCEDURES, partial(read_xdr, options=options)),
+        (Kind.RADIO, partial(read_radio_table, options=options)),
+    ]
     while source.peek():
         if contents := _capture_or_log(source, options):
             return contents
-        for kind, read in readers.items():
+        for kind, read in readers:
             if (header := find_header(source.head, read)) is not None:
                 source.linger_s = _LINGER_S
                 return Contents(kind, read_growing_table(source, header, read, reject))

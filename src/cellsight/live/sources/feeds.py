@@ -1,5 +1,6 @@
 """One input, read on its own thread. What it gives waits in a short queue, which slows it."""
 
+import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -29,6 +30,8 @@ _WHOLE_FILE_MAGICS = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zX", b"BZh", b"PA
 
 _CLOSING_S = 2
 
+_log = logging.getLogger(__name__)
+
 
 @dataclass
 class Surroundings:
@@ -57,6 +60,7 @@ class Feed:
         can_be_reread: bool,
     ) -> None:
         self.source, self.health, self.can_be_reread = source, health, can_be_reread
+        source.name = around.options.shown(source.name)
         self.kind: Kind | None = None
         self.batches: Queue[Any] = Queue(maxsize=1)
         self.error: Exception | None = None
@@ -136,7 +140,7 @@ def open_feed(name: str, health: Health, around: Surroundings) -> Feed:
         try:
             is_followed = not settings.exit_at_end and can_grow(path)
         except OSError as error:
-            raise InputError(name, (error.strerror or "cannot be read").lower()) from None
+            raise InputError(health.name, (error.strerror or "cannot be read").lower()) from None
         return open_file(path, health, around, (lambda: False) if is_followed else None)
     if name.startswith(("srsran+ws", "amarisoft+ws")):
         return _open_socket(name, health, around)
@@ -145,9 +149,25 @@ def open_feed(name: str, health: Health, around: Surroundings) -> Feed:
         stream = Stream(pipe.name, pipe.pieces(1 << 16))
     elif interface.is_interface(name):
         stream = Stream(name, interface.capture(name, settings.capture_filter, health.losses, stop))
+    elif _is_awaited(path, settings):
+        _log.warning("%s: is not there yet, and is waited for", health.name)
+        stream = Stream(name, _follow_once_there(path), depth=2)
+        return Feed(stream, health, around, can_be_reread=True)
     else:
-        raise InputError(name, "is no file, folder or network interface")
+        raise InputError(health.name, "is no file, folder or network interface")
     return Feed(stream, health, around, can_be_reread=False)
+
+
+def _is_awaited(path: Path, settings: Settings) -> bool:
+    """After a reboot, a gNB that has yet to start its log must not leave the core unwatched."""
+    is_in_a_folder = path.is_absolute() and path.parent.is_dir()
+    return is_in_a_folder and len(settings.sources) > 1 and not settings.exit_at_end
+
+
+def _follow_once_there(path: Path) -> Iterator[bytes]:
+    while not path.exists():
+        time.sleep(0.2)
+    yield from follow(path, lambda: False)
 
 
 def _open_socket(name: str, health: Health, around: Surroundings) -> Feed:

@@ -32,7 +32,7 @@ class Folder:
         self, path: Path, health: Health, around: Surroundings, done: dict[str, Signature]
     ) -> None:
         self.path, self.health, self.done = path, health, done
-        self._around = around
+        self._around, self._shown = around, around.options.shown
         self._files: dict[str, Signature] = {}
         self._open: dict[str, Feed] = {}
         self._read: dict[str, tuple[Signature | None, int | None]] = {}
@@ -61,7 +61,7 @@ class Folder:
         radio = [name for name, (_, last) in self._read.items() if last is None]
         for name in {*safe, *radio}:
             if signature := self._read.pop(name)[0]:
-                self.done[name] = signature
+                self.done[self._shown(name)] = signature
         return bool(safe or radio)
 
     def _scan(self) -> None:
@@ -71,7 +71,8 @@ class Folder:
         self._files = {
             name: it for it, name in sorted(pair for pair in signatures if pair[0]) if it
         }
-        self.done = {name: it for name, it in self.done.items() if name in self._files}
+        present = set(map(self._shown, self._files))
+        self.done = {name: it for name, it in self.done.items() if name in present}
 
     def _signature(self, name: str) -> Signature | None:
         with suppress(FileNotFoundError):
@@ -84,7 +85,8 @@ class Folder:
             name
             for name, signature in self._files.items()
             if name not in self._open
-            and signature not in (self.done.get(name), self._read.get(name, [None])[0])
+            and signature != self.done.get(self._shown(name))
+            and signature != self._read.get(name, [None])[0]
         ]
 
     def _start(self, name: str) -> Iterator[Feed]:
@@ -106,10 +108,11 @@ class Folder:
         return signature is None or (not is_newest and _age_s(signature) >= SETTLE_S)
 
     def _close(self, name: str, feed: Feed) -> None:
-        if isinstance(feed.error, InputError) and feed.error.subject == feed.source.name:
-            feed.reject("the whole file", feed.error.cause)
-        elif feed.error:
-            raise feed.error
+        error = feed.error
+        if isinstance(error, InputError) and self._shown(error.subject) == feed.source.name:
+            feed.reject("the whole file", error.cause)
+        elif error:
+            raise error
         del self._open[name]
         signature = self._finished_as.pop(name)
         self._read[name] = signature, feed.latest
