@@ -24,7 +24,8 @@ bench: setup .venv/bench.stamp
 	$(BIN)/python -m benchmarks $(ONLY)
 
 fuzz: .venv/fuzz.stamp
-	for target in captures logs mac tables models; do $(BIN)/python -m fuzz $$target 600 || exit; done
+	for target in captures logs mac tables models checkpoints messages; do \
+		$(BIN)/python -m fuzz $$target 600 || exit; done
 	! ls out/fuzz/*/finding-* 2>/dev/null
 
 # Installs as a user does, outside the checkout. FROM="git+file://$PWD" tries a git URL instead.

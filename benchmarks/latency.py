@@ -40,6 +40,7 @@ def figures(bench: Bench, url: str) -> Iterator[Figure]:
     for name, source, send in ("a growing table", feed, append), ("Kafka", url, produce):
         with _watching(bench, source, "--alerts") as alerts:
             delays = _alert_delays(send, alerts)
+        producer.flush()
         yield Figure(f"From deciding record to alert, {name}", _percentiles(delays), "1,000 ms")
     feed.write_bytes(b"")
     with _watching(bench, feed, "--verdicts") as verdicts:

@@ -33,7 +33,7 @@ seconds = 600
 period_s = [1, 7]
 """
 _XDR = ("imsi", "gnb_ip", "amf_ip", "smf_ip", "upf_ip")
-_JSON_RECORDS, _PEER_RECORDS = 1_800_000, 300_000
+_JSON_RECORDS = 3_000_000
 _QUIX = "quixstreams==3.28.1"
 
 
@@ -54,11 +54,9 @@ def rows(bench: Bench) -> Iterator[Row | Figure]:
     yield Row("A worker, batched messages", count, "records", cost, target="500,000/s")
 
     url = _json_topic(servers, table, _JSON_RECORDS)
-    cost = _watch(bench, url, _JSON_RECORDS)
-    yield Row("A worker, JSON messages", _JSON_RECORDS, "records", cost, target="150,000/s")
-    url = _json_topic(servers, table, _PEER_RECORDS)
-    ours, theirs = _watch(bench, url, _PEER_RECORDS), _quix(bench, url)
-    yield Row("The same, fewer", _PEER_RECORDS, "records", ours, "Quix Streams", theirs, "5 times")
+    ours, theirs = _watch(bench, url, _JSON_RECORDS), _quix(bench, url)
+    work, target = "A worker, JSON messages", "150,000/s; 5 times"
+    yield Row(work, _JSON_RECORDS, "records", ours, "Quix Streams", theirs, target)
 
     yield from _memory(bench)
     yield from latency.figures(bench, f"{servers.kafka_url}/bench-{uuid4().hex}")
@@ -94,7 +92,7 @@ def _quix(bench: Bench, url: str) -> Cost:
     python = bench.folder / "quix" / "bin" / "python"
     subprocess.run([sys.executable, "-m", "venv", python.parents[1]], check=True)
     subprocess.run([python, "-m", "pip", "install", "-qq", _QUIX], check=True)
-    return process(python, "-m", "benchmarks.peers.quix_count", *url.split("/")[2:], _PEER_RECORDS)
+    return process(python, "-m", "benchmarks.peers.quix_count", *url.split("/")[2:], _JSON_RECORDS)
 
 
 def _memory(bench: Bench) -> Iterator[Figure]:

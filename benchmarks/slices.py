@@ -13,13 +13,14 @@ import polars as pl
 from benchmarks import radio_traces
 from benchmarks.harness import Bench, Figure, Row, call, cellsight, peer
 from benchmarks.peers import slice_features, slice_verdicts, tree_scorers
-from cellsight import demo, slices, storms
+from cellsight import slices, storms
 from cellsight.learning import Estimator, Model
 from cellsight.radio import srsran
 from cellsight.radio.logs import LogReader
 from cellsight.slices import fitting, paper
 from cellsight.slices.bases import Describer, describe
 from cellsight.slices.verdicts import MODELS, Judge
+from cellsight.tables import write_table
 
 _COPIES = {"small": 1, "large": 18, "features": 32, "headline": 65, "huge": 520}
 """Of the demo's log, which has 57,000 records in 10 MB."""
@@ -97,7 +98,7 @@ def _paper_features(bench: Bench) -> Iterator[Row]:
 
 
 def _scoring(bench: Bench) -> Iterator[Row]:
-    for name, estimator, real_rows in _bundled_models():
+    for name, estimator, real_rows in _bundled_models(bench):
         bulk = np.resize(real_rows, (_BULK_ROWS, real_rows.shape[1]))
         small = np.split(bulk[: _SMALL_ROWS * _SMALL_BATCHES], _SMALL_BATCHES)
         peers = tree_scorers.scorers(estimator, bench.folder / f"{name.replace(' ', '-')}.so")
@@ -116,8 +117,8 @@ def _scoring(bench: Bench) -> Iterator[Row]:
                 yield Row(work, count, "rows", ours, library, theirs, target)
 
 
-def _bundled_models() -> Iterator[tuple[str, Estimator, np.ndarray]]:
-    """Each with the rows that it sees of the demo's recordings."""
+def _bundled_models(bench: Bench) -> Iterator[tuple[str, Estimator, np.ndarray]]:
+    """Each with the rows that it sees of the demo's log, or of a simulated network."""
     for basis in "payload", "blocks", "paper":
         parts = describe([radio_traces.demo_records()], None if basis == "payload" else basis)
         features = np.concatenate([part.features for part in parts if part.basis == basis])
@@ -126,7 +127,10 @@ def _bundled_models() -> Iterator[tuple[str, Estimator, np.ndarray]]:
     estimator = Model.load(Path(storms.__file__).parent / "bundled/default.model").estimators[
         "storm"
     ]
-    features = storms.features(demo.CAPTURE).select(pl.col(*estimator.features).to_physical())
+    # The demo has too few: a processor would learn the compiled peer's branches by heart.
+    attacks = bench.made("attacks.parquet", partial(write_table, storms.iter_simulation("attacks")))
+    features = storms.features(attacks).select(pl.col(*estimator.features).to_physical())
+    features = features.head(_BULK_ROWS)
     yield "the storm model", estimator, features.cast(pl.Float32).to_numpy(order="c", writable=True)
 
 

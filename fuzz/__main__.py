@@ -14,7 +14,7 @@ ROOT = Path(__file__).resolve().parents[1]
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m fuzz", description=__doc__)
-    parser.add_argument("target", choices=["captures", "logs", "mac", "tables", "models"])
+    parser.add_argument("target", help="a function in fuzz/targets.py, such as captures")
     parser.add_argument("seconds", type=int)
     asked = parser.parse_args()
     folder = ROOT / "out" / "fuzz" / asked.target

@@ -7,14 +7,21 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 from scapy.layers.inet import fragment
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.svm import SVC
 from xopen import xopen
 
-from cellsight.demo import LOG
+from cellsight import slices, storms
+from cellsight.demo import CAPTURE, LOG
 from cellsight.learning import Estimator, Model
+from cellsight.live.cluster.messages import Envelope
+from cellsight.live.cluster.routing import Router
+from cellsight.live.ordering import Sequencer
+from cellsight.storms.detector import Judge, Scorer
+from cellsight.storms.models import MODELS
 from fuzz.targets import PART
 from tests.capture.test_framings import WRAPPINGS
 from tests.core.flows import Core, Ue
@@ -73,6 +80,32 @@ def models(scratch: Path) -> Iterator[bytes]:
     for learner in RandomForestClassifier(2, random_state=0), GaussianNB(), SVC():
         estimator = Estimator.from_fitted(learner.fit(values, classes), "xy", "ab")
         Model("storms", "paper", {"only": estimator}, {}, {}).save(scratch)
-        with zipfile.ZipFile(scratch) as archive:
-            names = archive.namelist()
-            yield PART.join(it for name in names for it in (name.encode(), archive.read(name)))
+        yield _unzipped(scratch)
+
+
+def checkpoints(scratch: Path) -> Iterator[bytes]:
+    for count in 0, 300:
+        judge = Judge(MODELS.load())
+        judge.push(Scorer(MODELS.load()).push(_storm().head(count)))
+        scratch.write_bytes(judge.save())
+        yield _unzipped(scratch)
+
+
+def messages(scratch: Path) -> Iterator[bytes]:
+    """Not compressed, so that a changed byte is a changed value."""
+    (sequencer := Sequencer()).add(_storm())
+    procedures = Router(1).route(sequencer.take(None))[0]
+    offender = procedures.filter(imsi=procedures["imsi"].mode()[0]).head(16)
+    for holds, rows in ("procedures", offender), ("radio", slices.records(LOG)[9000:9016]):
+        rows.write_parquet(scratch, compression="uncompressed", statistics=False)
+        yield Envelope(holds=holds, sender="tap").headers()[0][1] + b"\n" + scratch.read_bytes()
+
+
+def _storm() -> pl.DataFrame:
+    return storms.records(CAPTURE).tail(600)
+
+
+def _unzipped(path: Path) -> bytes:
+    with zipfile.ZipFile(path) as archive:
+        names = archive.namelist()
+        return PART.join(it for name in names for it in (name.encode(), archive.read(name)))

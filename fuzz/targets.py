@@ -9,11 +9,19 @@ import numpy as np
 from cellsight import InputError, slices, storms
 from cellsight.files import Source
 from cellsight.learning import Model
+from cellsight.live.cluster.messages import UnreadableError, unpack
+from cellsight.live.ordering import Sequencer
 from cellsight.signalling.survey import survey
+from cellsight.slices import verdicts
+from cellsight.slices.bases import describe
+from cellsight.store.incidents import alert_table
+from cellsight.storms.detector import Judge, Scorer
+from cellsight.storms.models import MODELS
 from cellsight.storms.xdr import read_labels
+from cellsight.tables.writing import to_json_lines
 
 PART = b"\n--part--\n"
-"""Between a model's names and parts. They are zipped afterwards, or the checksums would refuse."""
+"""Between names and parts. They are zipped afterwards, or the checksums would refuse them."""
 
 
 def captures(path: Path) -> None:
@@ -35,16 +43,41 @@ def tables(path: Path) -> None:
 
 
 def models(path: Path) -> None:
-    pieces = path.read_bytes().split(PART)
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, content in dict(zip(pieces[::2], pieces[1::2], strict=False)).items():
-            archive.writestr(name[:50].decode("latin-1").replace("\0", "") or "_", content)
-    for estimator in Model.load(path).estimators.values():
+    for estimator in Model.load(_zipped(path)).estimators.values():
         values = np.array([0, 1, -1e30, np.nan, np.inf], np.float32)
         estimator.probabilities(np.tile(values, (len(estimator.features), 1)).T)
 
 
-TARGETS = {target.__name__: target for target in (captures, logs, mac, tables, models)}
+def checkpoints(path: Path) -> None:
+    Judge.restore(MODELS.load(), _zipped(path).read_bytes())
+
+
+def messages(path: Path) -> None:
+    """A collector's header, a line end, and its value."""
+    header, _, value = path.read_bytes().partition(b"\n")
+    try:
+        envelope, rows = unpack(header, value)
+    except UnreadableError as error:
+        raise InputError("message", str(error)) from None
+    if rows is not None and envelope.holds == "procedures":
+        sequencer, judge = Sequencer(), Judge(MODELS.load())
+        sequencer.add(rows, rows["seq"].to_numpy())
+        scored = Scorer(MODELS.load()).push(sequencer.take(None))
+        to_json_lines(alert_table(judge.push(scored) + judge.finish()))
+    elif rows is not None:
+        for described in describe([rows]):
+            verdicts.Judge(verdicts.MODELS.load()).judge(described)
+
+
+def _zipped(path: Path) -> Path:
+    pieces = path.read_bytes().split(PART)
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in dict(zip(pieces[::2], pieces[1::2], strict=False)).items():
+            archive.writestr(name[:50].decode("latin-1").replace("\0", "") or "_", content)
+    return path
+
+
+TARGETS = {it.__name__: it for it in (captures, logs, mac, tables, models, checkpoints, messages)}
 
 
 def attempt(target: str, content: bytes, path: Path) -> str | None:

@@ -14,8 +14,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from cellsight import InputError
+from cellsight.files import archives
 from cellsight.learning import Estimator, Model
-from cellsight.learning import model as model_file
 
 ROWS = np.random.default_rng(0).normal(size=(80, 2))
 
@@ -103,7 +103,7 @@ def test_missing_foreign_and_oversized_files(path, monkeypatch):
         Model.load(path.with_name("absent"), "storms")
     with pytest.raises(InputError, match="not a cellsight model"):
         Model.load(__file__, "storms")
-    monkeypatch.setattr(model_file, "MAX_BYTES", 1000)
+    monkeypatch.setattr(archives, "MAX_BYTES", 1000)
     with pytest.raises(InputError, match="limit"):
         Model.load(path, "storms")
 

@@ -3,19 +3,18 @@
 import json
 import os
 import zipfile
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from io import BytesIO
-from tokenize import TokenError
 from typing import Any, Self, get_args
 
 import numpy as np
-from numpy.lib.format import read_array, write_array
+from numpy.lib.format import write_array
 from numpy.typing import NDArray
 
 from cellsight.errors import InputError
 from cellsight.files import as_path, replacing
+from cellsight.files.archives import DAMAGE, check_size, read_numbers, read_part
 from cellsight.learning.classics import NaiveBayes, SupportVectors
 from cellsight.learning.conversion import Scorer
 from cellsight.learning.estimator import Estimator
@@ -24,21 +23,12 @@ from cellsight.learning.forest import Forest
 FORMAT = "cellsight-model"
 FORMAT_VERSION = 1
 
-MAX_BYTES = 1 << 29
-"""Unpacked. A forest of 1,000 trees with 10,000 leaves each fits."""
-
 _DESCRIPTION = "model.json"
 _KINDS: dict[str, type[Scorer]] = {
     "trees": Forest,
     "naive-bayes": NaiveBayes,
     "svm": SupportVectors,
 }
-
-_DAMAGE = (
-    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),  # in the archive
-    *(ValueError, TypeError, LookupError, AttributeError, MemoryError, OverflowError),  # in a part
-    *(SyntaxError, TokenError),  # in an array's header
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +68,7 @@ class Model:
             archive = zipfile.ZipFile(as_path(path))
         except OSError as error:
             raise InputError(path, (error.strerror or "cannot be read").lower()) from None
-        except _DAMAGE:
+        except DAMAGE:
             raise InputError(path, "is not a cellsight model, or is cut short") from None
         try:
             with archive:
@@ -91,19 +81,17 @@ class Model:
             for notes in model.training_data, model.held_out, model.metadata:
                 _expect(notes, dict)
             _expect(model.method, str)
-        except _DAMAGE as error:
+        except DAMAGE as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise InputError(path, f"is a damaged model: {cause}") from None
         return model
 
 
 def _read_description(archive: zipfile.ZipFile, path: object, job: str | None) -> dict[str, Any]:
-    members = archive.infolist()
-    if sum(member.file_size for member in members) > MAX_BYTES:
-        raise InputError(path, f"unpacks to more than a model's limit of {MAX_BYTES >> 20} MiB")
+    check_size(archive, path)
     description: dict[str, Any] = {}
     if _DESCRIPTION in archive.namelist():
-        description = json.loads(_read(archive, _DESCRIPTION))
+        description = json.loads(read_part(archive, _DESCRIPTION))
     if description.get("format") != FORMAT:
         raise InputError(path, "is not a cellsight model")
     if (version := description["format_version"]) != FORMAT_VERSION:
@@ -133,8 +121,7 @@ def _pack(estimator: Estimator, folder: str, parts: dict[str, bytes]) -> dict[st
 
 def _unpack(entry: dict[str, Any], folder: str, archive: zipfile.ZipFile) -> Estimator:
     def array(name: str, dtype: Any) -> NDArray[Any]:
-        content = _read(archive, f"{folder}{name}.npy")
-        values = read_array(BytesIO(content), allow_pickle=False).astype(dtype, casting="equiv")
+        values = read_numbers(archive, f"{folder}{name}.npy").astype(dtype, casting="equiv")
         if not np.isfinite(values).all():
             raise ValueError(f"its {name} is not finite")
         # A stored byte other than 0 or 1 is no Boolean.
@@ -150,14 +137,6 @@ def _unpack(entry: dict[str, Any], folder: str, archive: zipfile.ZipFile) -> Est
     ]
     scaling = array("scaling", np.float64) if entry["scaled"] else None
     return Estimator(names("features"), names("classes"), kind(*parts), scaling)
-
-
-def _read(archive: zipfile.ZipFile, name: str) -> bytes:
-    member = archive.getinfo(name)
-    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        raise ValueError("it is packed by a method whose output cannot be bounded")
-    with archive.open(member) as file:
-        return file.read(member.file_size)
 
 
 def _element_of(array_type: Any) -> Any:

@@ -5,7 +5,6 @@ Only dataclasses marked `@saved` are ever built, from their fields, so reading r
 
 import json
 import zipfile
-import zlib
 from collections import Counter, deque
 from dataclasses import fields
 from io import BytesIO
@@ -15,6 +14,7 @@ import numpy as np
 import polars as pl
 
 from cellsight.errors import InputError
+from cellsight.files.archives import DAMAGE, check_size, read_numbers, read_part
 
 VERSION = 1
 """Raise it when a saved field is added, removed or changes its meaning."""
@@ -24,10 +24,7 @@ _CLASSES: dict[str, Any] = {}
 _SEQUENCES = {kind.__name__: kind for kind in (list, tuple, deque)}
 _MAPPINGS = {kind.__name__: kind for kind in (dict, Counter)}
 _PLAIN = {type(None), bool, int, float, str}
-_DAMAGE = (
-    *(zipfile.BadZipFile, zlib.error, pl.exceptions.PolarsError),
-    *(EOFError, LookupError, OSError, RuntimeError, TypeError, ValueError),
-)
+_DAMAGE = (*DAMAGE, pl.exceptions.PolarsError, pl.exceptions.PanicException)
 
 
 def saved(cls: type[_State]) -> type[_State]:
@@ -46,7 +43,8 @@ def dump(state: object) -> bytes:
 def load(data: bytes, expected: type[_State]) -> _State:
     try:
         with zipfile.ZipFile(BytesIO(data)) as archive:
-            tree = json.loads(archive.read("state.json"))
+            check_size(archive, "snapshot")
+            tree = json.loads(read_part(archive, "state.json"))
             if (version := tree["version"]) != VERSION:
                 raise InputError("snapshot", f"has format {version!r}, and this is {VERSION}")
             state = _Reader(archive).read(tree["state"])
@@ -105,9 +103,9 @@ class _Reader:
         if kind in _MAPPINGS:
             return _MAPPINGS[kind]({self.read(key): self.read(item) for key, item in content})
         if kind == "ndarray":
-            return np.load(BytesIO(self._archive.read(content)), allow_pickle=False).copy()
+            return read_numbers(self._archive, content).copy()
         if kind == "DataFrame":
-            return pl.read_ipc(self._archive.read(content))
+            return pl.read_ipc(read_part(self._archive, content))
         if kind == "same":
             return self._objects[content]
         cls = _CLASSES[kind]
