@@ -128,3 +128,13 @@ def test_what_cannot_be_scored_alike_is_refused(setting):
 def test_a_matrix_of_another_width_is_refused():
     with pytest.raises(ValueError, match="expected 5 features"):
         convert(boosted(0, 2, 8), 2).probabilities(np.zeros((3, 4)))
+
+
+def test_a_feature_with_more_thresholds_than_a_byte_counts():
+    chance = np.random.default_rng(0)
+    rows = chance.random((4000, 2), np.float32)
+    forest = RandomForestClassifier(30, max_leaf_nodes=256, random_state=0)
+    forest.fit(rows[:3000], chance.integers(0, 2, 3000))
+    assert max(tree.get_n_leaves() for tree in forest.estimators_) == 256
+    found = Estimator.from_fitted(forest, "xy", "ab").probabilities(rows)
+    np.testing.assert_allclose(found, forest.predict_proba(rows), atol=1e-9)

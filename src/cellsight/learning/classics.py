@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from cellsight.learning.forest import Floats, logistic, softmax
+from cellsight.learning.forest import logistic, softmax
+from cellsight.learning.sweeping import Floats
 
 _KERNEL_CELLS = 1 << 20
 """Rows times support vectors worked on at once: 8 MB."""

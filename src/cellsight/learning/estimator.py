@@ -9,7 +9,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from cellsight.learning.conversion import Scorer, convert, scaling_of
-from cellsight.learning.forest import Floats, Forest
+from cellsight.learning.forest import Forest
+from cellsight.learning.sweeping import Floats
 
 
 @dataclass(frozen=True, eq=False)

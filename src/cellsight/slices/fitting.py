@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from cellsight.errors import InputError
 from cellsight.learning import Estimator
-from cellsight.learning.forest import Floats, Forest, softmax
+from cellsight.learning.forest import Forest, softmax
+from cellsight.learning.sweeping import Floats
 from cellsight.slices.bases import FEATURES
 from cellsight.slices.verdicts import CLASSES
 
