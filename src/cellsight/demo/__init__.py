@@ -1,5 +1,7 @@
 """Both jobs on short cuts of two lab recordings that ship in the package."""
 
+import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -38,7 +40,10 @@ class Demo:
 
     @classmethod
     def run(cls, capture: Input = CAPTURE, log: Input = LOG) -> Self:
-        procedures = storms.records(capture)
+        # Numba compiles on one core. On a first run, this has the other compile the radio kernels.
+        rehearsal = [sys.executable, "-P", "-m", "cellsight", "slices", "classify", str(LOG)]
+        with subprocess.Popen(rehearsal, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
+            procedures = storms.records(capture)
         incidents = storms.find_incidents(procedures)
         return cls(procedures, incidents, slices.records(log), slices.classify(log))
 
