@@ -92,13 +92,12 @@ def checkpoints(scratch: Path) -> Iterator[bytes]:
 
 
 def messages(scratch: Path) -> Iterator[bytes]:
-    """Not compressed, so that a changed byte is a changed value."""
     (sequencer := Sequencer()).add(_storm())
     procedures = Router(1).route(sequencer.take(None))[0]
     offender = procedures.filter(imsi=procedures["imsi"].mode()[0]).head(16)
     for holds, rows in ("procedures", offender), ("radio", slices.records(LOG)[9000:9016]):
-        rows.write_parquet(scratch, compression="uncompressed", statistics=False)
-        yield Envelope(holds=holds, sender="tap").headers()[0][1] + b"\n" + scratch.read_bytes()
+        header = Envelope(holds=holds, sender="tap").header_for(b"")
+        yield header + b"\n" + rows.write_csv().encode()
 
 
 def _storm() -> pl.DataFrame:

@@ -5,12 +5,14 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 
 from cellsight import InputError, slices, storms
 from cellsight.files import Source
 from cellsight.learning import Model
-from cellsight.live.cluster.messages import UnreadableError, unpack
+from cellsight.live.cluster.messages import PROCEDURES, Envelope, UnreadableError, pack, unpack
 from cellsight.live.ordering import Sequencer
+from cellsight.radio import records
 from cellsight.signalling.survey import survey
 from cellsight.slices import verdicts
 from cellsight.slices.bases import describe
@@ -22,6 +24,8 @@ from cellsight.tables.writing import to_json_lines
 
 PART = b"\n--part--\n"
 """Between names and parts. They are zipped afterwards, or the checksums would refuse them."""
+
+SCHEMAS = {"procedures": PROCEDURES, "radio": records.SCHEMA}
 
 
 def captures(path: Path) -> None:
@@ -53,8 +57,15 @@ def checkpoints(path: Path) -> None:
 
 
 def messages(path: Path) -> None:
-    """A collector's header, a line end, and its value."""
+    """A collector's header, a line end, and its value.
+
+    A checksum guards the value, so one that is CSV is first packed as a collector would.
+    """
     header, _, value = path.read_bytes().partition(b"\n")
+    with suppress(ValueError, pl.exceptions.PolarsError):
+        envelope = Envelope.model_validate_json(header)
+        _, value = next(pack(pl.read_csv(value, schema=SCHEMAS[envelope.holds])))
+        header = envelope.header_for(value)
     try:
         envelope, rows = unpack(header, value)
     except UnreadableError as error:

@@ -17,7 +17,7 @@ import polars as pl
 from cellsight.errors import InputError
 from cellsight.files import report_losses
 from cellsight.live.cluster.kafka import Sender, StoppedError, Topics
-from cellsight.live.cluster.messages import Envelope, SourceReport, pack
+from cellsight.live.cluster.messages import HEADER, Envelope, SourceReport, pack
 from cellsight.live.cluster.routing import Router
 from cellsight.live.monitoring import Metrics
 from cellsight.live.ordering import BEGINNING, NO_ROWS
@@ -89,7 +89,8 @@ class _Collector:
         return Envelope.model_validate({"holds": "procedures", "sender": self._name, **fields})
 
     def _send(self, value: bytes, envelope: Envelope, **where: object) -> None:
-        self.sender.send(self._topics.records, value, headers=envelope.headers(), **where)
+        headers = {HEADER: envelope.header_for(value)}
+        self.sender.send(self._topics.records, value, headers=headers, **where)
 
 
 def run(settings: Settings, url: str, stop: Event) -> None:

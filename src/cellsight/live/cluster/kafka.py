@@ -130,7 +130,7 @@ class Topics:
             "enable.auto.commit": False,
             "enable.auto.offset.store": False,
             "auto.offset.reset": "earliest",
-            "check.crcs": True,  # Parquet would not notice damage by itself
+            "check.crcs": True,
             "enable.partition.eof": True,
             "partition.assignment.strategy": "cooperative-sticky",
             "session.timeout.ms": 10_000,

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
+from zlib import crc32
 
 import polars as pl
 from pydantic import BaseModel, Field, ValidationError
@@ -23,7 +24,7 @@ _USUAL_ROWS = 16_384
 MAX_ROWS = 1 << 21
 """Parquet can claim any number in a few bytes. Only the echoes of one link could come near it."""
 
-_PROCEDURES = pl.Schema({**STORED_SCHEMA, "is_echo": pl.Boolean()})
+PROCEDURES = pl.Schema({**STORED_SCHEMA, "is_echo": pl.Boolean()})
 
 
 class UnreadableError(Exception):
@@ -55,9 +56,11 @@ class Envelope(BaseModel):
     is_first: bool = False
     is_last: bool = False
     sources: list[SourceReport] = []
+    crc32: int = 0
+    """Of the message's value. On damaged Parquet, Polars may abort the process."""
 
-    def headers(self) -> list[tuple[str, bytes]]:
-        return [(HEADER, self.model_dump_json().encode())]
+    def header_for(self, value: bytes) -> bytes:
+        return self.model_copy(update={"crc32": crc32(value)}).model_dump_json().encode()
 
 
 def pack(rows: pl.DataFrame) -> Iterator[tuple[pl.DataFrame, bytes]]:
@@ -83,6 +86,8 @@ def unpack(header: Any, value: bytes | None) -> tuple[Envelope, pl.DataFrame | N
         raise UnreadableError(f"its {HEADER} header is damaged") from None
     if envelope.version != FORMAT_VERSION:
         raise UnreadableError(f"has format version {envelope.version}: upgrade the workers first")
+    if crc32(value or b"") != envelope.crc32:
+        raise UnreadableError("does not match its checksum")
     if not value:
         return envelope, None
     try:
@@ -93,7 +98,7 @@ def unpack(header: Any, value: bytes | None) -> tuple[Envelope, pl.DataFrame | N
             return envelope, conform(rows, *[KPI_FIELDS] * ("dl_mbps" in rows))
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
         raise UnreadableError(f"is not a Parquet table of {envelope.holds}") from None
-    is_sound = rows.schema == _PROCEDURES and not (
+    is_sound = rows.schema == PROCEDURES and not (
         rows["seq"].has_nulls() or rows["settled_at"].has_nulls()
     )
     if not (is_sound and rows["seq"].is_sorted()):
