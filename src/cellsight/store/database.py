@@ -91,7 +91,10 @@ class Database:
 
     def empty_log(self) -> None:
         """Until then, deleted rows are still in the file or its log. It waits for nobody."""
-        with self.explaining(), closing(sqlite3.connect(self.folder / FILE_NAME, 0)) as impatient:
+        with (
+            self.explaining(),
+            closing(sqlite3.connect(self.folder / FILE_NAME, timeout=0)) as impatient,
+        ):
             impatient.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def subfolder(self, *names: str) -> Path:
@@ -116,7 +119,9 @@ class Database:
 
     def _connection(self) -> sqlite3.Connection:
         if not hasattr(self._local, "connection"):
-            opened = sqlite3.connect(self.folder / FILE_NAME, _LOCK_WAIT_S, isolation_level=None)
+            opened = sqlite3.connect(
+                self.folder / FILE_NAME, timeout=_LOCK_WAIT_S, isolation_level=None
+            )
             opened.row_factory = sqlite3.Row
             # FULL, because an alert goes out only once it would survive a power cut.
             # ON, because FAST leaves what has expired readable in the file's free pages.
