@@ -1,12 +1,12 @@
 import json
 import socket
 import subprocess
+import sys
 from contextlib import closing
 from itertools import repeat
 
 import pycef
 import pytest
-from syslog_rfc5424_parser import SyslogMessage
 
 from cellsight import InputError, send_alerts
 from cellsight.demo import CAPTURE
@@ -16,6 +16,14 @@ from cellsight.outputs.posting import AllowedHosts
 from cellsight.settings import load_settings
 from tests.live.running import lines_of, wait_for
 from tests.outputs.listening import configure, syslog, webhook
+
+
+def parse_syslog(text):
+    if sys.version_info >= (3, 15):
+        pytest.skip("the independent parser needs sre_parse, which Python 3.15 has dropped")
+    from syslog_rfc5424_parser import SyslogMessage
+
+    return SyslogMessage.parse(text)
 
 
 @pytest.fixture(autouse=True)
@@ -49,7 +57,7 @@ def test_cef_over_syslog(scheme, incidents, certificate, tmp_path):
         send_alerts(incidents, config=configure(tmp_path, server.url, ca_file=certificate))
         wait_for(lambda: len(server.got) == len(incidents))
     for text, incident in zip(server.got, incidents.rows(named=True), strict=True):
-        message = SyslogMessage.parse(text)
+        message = parse_syslog(text)
         assert (message.appname, message.facility.name) == ("cellsight", "local0")
         assert message.severity.name == {"high": "err", "critical": "crit"}[incident["severity"]]
         assert pycef.parse(message.msg)["externalId"] == incident["id"]

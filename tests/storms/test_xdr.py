@@ -105,3 +105,11 @@ def test_labels(saved):
     ]
     with pytest.raises(InputError, match='row 2, column "label": "maybe" is none of normal, storm'):
         read_labels(saved("imsi,label", "7,maybe"))
+
+
+@pytest.mark.parametrize("wild_us", [10**18, 2**63 - 1, -(10**18)])
+def test_a_timestamp_past_the_calendar_is_named(wild_us, tmp_path):
+    times = pl.Series([1_630_685_516_000_000, wild_us], dtype=pl.Datetime("us", "UTC"))
+    pl.DataFrame({"imsi": "001010000000042", "time": times}).write_parquet(tmp_path / "xdr.parquet")
+    with pytest.raises(InputError, match=r"row 2, .* is not a time of these centuries"):
+        list(read_xdr(Source(tmp_path / "xdr.parquet")))

@@ -185,7 +185,9 @@ class _Reading:
             try:
                 values[column.name] = column.kind(raw, self.contexts[column])
             except BadCellError as bad:
-                cell = "its cell" if self.hides_cells else _shown(raw[bad.index])
+                # A timestamp that is bad may be past all that Python and Polars can spell.
+                is_hidden = self.hides_cells or raw.dtype.is_temporal()
+                cell = "its cell" if is_hidden else _shown(raw[bad.index])
                 message = f"row {cells[_ROW][bad.index]}, {where}: {cell} {bad.cause}"
                 if (
                     batch.may_be_cut

@@ -86,7 +86,7 @@ class Times:
                 return times
             first = unread.is_not_null().arg_max() or 0
             found = self._read_like(first, unread, context)
-            if found[first] is None:
+            if found[first : first + 1].has_nulls():  # a Python datetime might not hold it
                 raise BadCellError(first, "is not a date and time that exists")
             if not found.has_nulls():
                 return found
