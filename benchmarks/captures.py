@@ -39,8 +39,9 @@ def rows(bench: Bench) -> Iterator[Row]:
 
     mixed = copies("user-plane.pcap", 4_000_000, 0.95)
     sieve = ["tcpdump", "-r", mixed, "-w", "-", "sctp or udp port 8805 or tcp"]
-    theirs = process(*sieve, stdout=bench.folder / "sieved.pcap", repeats=2)
+    # Ours goes first, so that the peer is sure to find the file in the page cache.
     work, ours = "With 95% user plane", _detect(mixed, out)
+    theirs = process(*sieve, stdout=bench.folder / "sieved.pcap", repeats=3)
     yield Row(work, count_packets(mixed), "packets", ours, "tcpdump", theirs, "0.5 times")
 
     for work, cost in _siblings(bench, large, out):
