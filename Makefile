@@ -1,14 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := $(shell find src -name '*.py')
-IN_PARALLEL := --numprocesses 2 --dist loadfile --no-loadscope-reorder
+IN_PARALLEL := --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test manual lint bench fuzz models services services-stop wheel-check setup
 
 demo: setup
 	$(BIN)/cellsight demo --out out/demo
 
-test: setup .venv/dev.stamp
+# The kernels are compiled once, while pip works, and not again by each of pytest's processes.
+test: setup
+	@$(MAKE) --no-print-directory --jobs 2 .venv/dev.stamp .venv/compiled.stamp
 	$(BIN)/pytest $(IN_PARALLEL)
 
 manual: setup .venv/dev.stamp
@@ -60,6 +62,10 @@ setup: .venv/package.stamp .venv/kernels.stamp
 
 .venv/bench.stamp .venv/fuzz.stamp: .venv/%.stamp: .venv/dev.stamp
 	$(BIN)/pip install --quiet --group $*
+	@touch $@
+
+.venv/compiled.stamp: .venv/kernels.stamp
+	PYTHONPATH=src $(BIN)/python -m cellsight demo --out out/demo >/dev/null
 	@touch $@
 
 # Numba keys its cache on a kernel's own file, so it misses edits to helpers in other files.
