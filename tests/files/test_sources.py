@@ -4,6 +4,7 @@ import pytest
 from xopen import xopen
 
 from cellsight import InputError
+from cellsight.cli.saving import check_overwriting
 from cellsight.files import Source, find_sources, replacing
 
 CONTENT = random.Random(1).randbytes(1_500_000).hex().encode()
@@ -64,3 +65,9 @@ def test_a_tilde_is_the_home_unless_it_begins_a_name(tmp_path, monkeypatch):
     with replacing("~/~$book.csv") as file:
         file.write(b"content")
     assert [it.head for it in find_sources(["~", "~$book.csv"])] == [b"content"] * 2
+
+
+def test_the_guard_on_inputs_reads_a_tilde_as_their_readers_do(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with pytest.raises(InputError, match="is also an input"):
+        check_overwriting(tables=[tmp_path / "labels.csv"], inputs=["~/labels.csv"])

@@ -55,7 +55,9 @@ def check_overwriting(
 
 
 def _files(names: Sequence[Name]) -> list[Path]:
-    return [Path(name) for name in names if name and str(name) != "-"]
+    from cellsight.files import as_path
+
+    return [as_path(name) for name in names if name and str(name) != "-"]
 
 
 def _recording_in(path: Path) -> str | None:
