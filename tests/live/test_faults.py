@@ -4,6 +4,7 @@ import random
 import signal
 import time
 from contextlib import contextmanager
+from threading import Timer
 from uuid import uuid4
 
 import pytest
@@ -101,6 +102,11 @@ def test_a_cluster_in_which_everything_fails(
             kill(workers.pop(chance.randrange(len(workers))))
             add_worker()
 
+        def freeze_worker():
+            """For longer than its session, so that it wakes to a share that others have taken."""
+            (worker := chance.choice(workers)).send_signal(signal.SIGSTOP)
+            Timer(chance.uniform(2.5, 4), worker.send_signal, [signal.SIGCONT]).start()
+
         def restart_collector():
             if collectors:
                 kill(collectors.pop())
@@ -113,11 +119,11 @@ def test_a_cluster_in_which_everything_fails(
         workers, collectors = [], []
         for step in add_worker, add_worker, restart_collector:
             step()
-        faults = [add_worker, replace_worker, restart_collector]
+        faults = [add_worker, replace_worker, freeze_worker, restart_collector]
         faults += [lambda: restart(own_servers.kafka), lambda: restart(own_servers.redis)]
         chance.shuffle(faults)
         for number, fault in enumerate(faults):
-            share = (number + chance.random()) / 7
+            share = (number + chance.random()) / 8
             wait_for(lambda share=share: stored_rows(data) > share * total)
             # The collector waits while a server starts, or the stream would be over by then.
             (collector := collectors[0]).send_signal(signal.SIGSTOP)

@@ -5,6 +5,7 @@ checkpoint does not yet cover. Every write is idempotent, since one that times o
 """
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from threading import Event
 from typing import Any, Literal, NamedTuple, Self
 
@@ -30,6 +31,8 @@ return 1
 """
 
 State = Literal["flowing", "resting", "ended"]
+Cursors = dict[int, int]
+"""For each partition, a `seq`."""
 
 
 class Flag(NamedTuple):
@@ -75,7 +78,7 @@ class Board:
         keys = [self._key("flags"), self._key(f"rows:{partition}")]
         return bool(self._server.insist(lambda: self._post(keys, arguments)))
 
-    def read(self, after: Mapping[int, int]) -> tuple[dict[int, Posted], dict[int, int]]:
+    def read(self, after: Cursors) -> tuple[dict[int, Posted], Cursors]:
         """What some partitions have posted after a `seq`, and `kept`, at one instant."""
 
         def ask(commands: Any) -> None:
@@ -92,20 +95,32 @@ class Board:
             )
             for partition, entries in zip(after, streams, strict=True)
         }
-        return posted, {int(partition): int(seq) for partition, seq in kept.items()}
+        return posted, _to_cursors(kept)
 
-    def kept(self) -> dict[int, int]:
-        """For each partition, the `seq` up to which a checkpoint covers it."""
+    def kept(self) -> Cursors:
+        """How far a checkpoint covers each partition. Redis has only the rows after that."""
         return self.read({})[1]
 
-    def keep(self, cursors: Mapping[int, int], finished_at: int | None) -> None:
-        def tell(commands: Any) -> None:
-            commands.hset(self._key("kept"), mapping=dict(cursors))
+    def keep(self, before: Cursors, cursors: Cursors, finished_at: int | None) -> bool:
+        """Move `kept`, unless it is no longer `before`: then a rival has, or Redis has lost it."""
+
+        def tell(commands: Any) -> bool:
+            known = _to_cursors(commands.hgetall(self._key("kept")))
+            if known not in (before, cursors):
+                return False
+            commands.multi()
+            commands.hset(self._key("kept"), mapping=cursors)
             commands.set(self._key("finished"), "" if finished_at is None else finished_at)
             for partition, seq in cursors.items():
-                commands.xtrim(self._key(f"rows:{partition}"), minid=f"{seq}-2", approximate=False)
+                rows = self._key(f"rows:{partition}")
+                commands.xtrim(rows, minid=f"{seq}-2", approximate=False)
+                if seq < known.get(partition, BEGINNING):
+                    # Rows that are needed again are gone. With no flag, their owner replays them.
+                    commands.delete(rows).hdel(self._key("flags"), partition)
+            return True
 
-        self._atomically(tell)
+        transact = partial(self._server.client.transaction, value_from_callable=True)
+        return bool(self._server.insist(lambda: transact(tell, self._key("kept"))))
 
     def is_finished(self) -> bool:
         """Whether every partition has ended, and the judge has closed its incidents since."""
@@ -138,3 +153,7 @@ class Board:
             return list(commands.execute())
 
         return self._server.insist(run)
+
+
+def _to_cursors(fields: Mapping[bytes, bytes]) -> Cursors:
+    return {int(partition): int(seq) for partition, seq in fields.items()}

@@ -2,19 +2,21 @@
 
 It merges all partitions' scored rows from Redis, as far as the lowest flag. Alerts are confirmed by
 Kafka before the checkpoint that covers them, and the checkpoint before any offset is committed.
+
+A worker that has lost partition 0 may go on for a moment, beside its successor. Both are right as
+long as each sees every row, so one that finds `kept` moved starts again from the newest checkpoint.
 """
 
-import json
 import time
 from dataclasses import dataclass, field
-from typing import Any
 
 import polars as pl
 
 from cellsight.errors import InputError
 from cellsight.live.cluster.alerts import send_alerts
-from cellsight.live.cluster.board import Board, Flag
-from cellsight.live.cluster.kafka import Sender, Topics, read_last
+from cellsight.live.cluster.board import Board, Cursors, Flag
+from cellsight.live.cluster.checkpoints import Checkpoint, read_newest
+from cellsight.live.cluster.kafka import Sender, Topics
 from cellsight.live.detection import HEARTBEAT_NS, abandoned
 from cellsight.live.ordering import BEGINNING, NS_PER_US
 from cellsight.live.sieve import JUMP_US
@@ -24,14 +26,11 @@ from cellsight.store.incidents import alert_table
 from cellsight.storms.detector import Judge
 from cellsight.storms.incidents import Alert
 
-CHECKPOINT_VERSION = 1
 CHECKPOINT_ROWS = 1 << 19
 """A checkpoint comes early after this many rows, so that Redis can let go of them."""
 
 _AHEAD_ROWS = 1 << 16
 """A partition with so many waiting is ahead of the others, and the rest stays in Redis."""
-_RIVAL_CHECKPOINTS = 3
-"""A worker that has lost partition 0 without knowing it yet may write one more."""
 _TOO_LATE = "procedures too old to judge, which were only stored"
 
 
@@ -65,26 +64,22 @@ class Judging:
         self._restore()
 
     def _restore(self) -> None:
+        # Before the checkpoints, so that the one which it stands for is among them.
+        self._kept = self._board.kept()
+        newest = read_newest(self._topics, self._kept)
         self._model = self._station.models["storms"]
         self._judge = Judge(self._model)
-        place: dict[str, Any] = {"through": BEGINNING, "cursors": {}}
-        values = read_last(self._topics, self._topics.state, _RIVAL_CHECKPOINTS)
-        if found := [_parse(value, self._topics.state) for value in reversed(values)]:
-            place, state = max(found, key=lambda it: sum(it[0]["cursors"].values()))
+        if newest.state is not None:
             try:
-                self._judge = Judge.restore(self._model, state)
+                self._judge = Judge.restore(self._model, newest.state)
             except InputError as error:
                 self._send(abandoned(self._station, error))
-        self._lanes = {
-            partition: _Lane(place["cursors"].get(str(partition), BEGINNING))
-            for partition in range(self._partitions)
-        }
-        self._through: int = place["through"]
-        self._advanced = self._through
-        self._saved: object = None
+        self._lanes = {n: _Lane(newest.cursors.get(n, BEGINNING)) for n in range(self._partitions)}
+        self._through = self._advanced = newest.through
+        self._saved: Cursors | None = None
         self._unkept, self._resting_since = 0, time.monotonic()
         self._finished_at: int | None = None
-        self._board.keep({n: lane.cursor for n, lane in self._lanes.items()}, None)
+        self._keep()
 
     def step(self) -> bool:
         """Judge what every partition has got to. Gives whether there was any."""
@@ -111,25 +106,31 @@ class Judging:
         return judged
 
     def checkpoint(self) -> None:
-        cursors = {partition: lane.cursor for partition, lane in self._lanes.items()}
-        if cursors != self._saved:
+        if (cursors := self._cursors()) != self._saved:
             self._sender.confirm()
-            place = {"version": CHECKPOINT_VERSION, "through": self._through, "cursors": cursors}
-            value = json.dumps(place).encode() + b"\n" + self._judge.save()
+            value = Checkpoint(self._through, cursors, self._judge.save()).to_bytes()
             self._sender.send(self._topics.state, value, key="checkpoint")
             self._sender.confirm()
             self._saved, self._unkept = cursors, 0
-        self._board.keep(cursors, self._finished_at)
+        self._keep()
+
+    def _cursors(self) -> Cursors:
+        return {partition: lane.cursor for partition, lane in self._lanes.items()}
+
+    def _keep(self) -> None:
+        cursors = self._cursors()
+        if self._board.keep(self._kept, cursors, self._finished_at):
+            self._kept = cursors
 
     def _send(self, alerts: pl.DataFrame) -> None:
         send_alerts(self._sender, self._topics, alerts)
         self.has_sent = True
 
     def _refill(self) -> bool:
-        """False if another worker has checkpointed further, and taken rows away."""
+        """False if rows may be gone: a rival has checkpointed, or Redis has lost what it knew."""
         short = {n: it.last_read for n, it in self._lanes.items() if len(it.waiting) < _AHEAD_ROWS}
         posted, kept = self._board.read(short)
-        if any(kept.get(n, BEGINNING) > lane.cursor for n, lane in self._lanes.items()):
+        if kept != self._kept:
             return False
         for partition, (flag, frames, is_all) in posted.items():
             lane = self._lanes[partition]
@@ -173,15 +174,3 @@ class Judging:
     def _publish(self, alerts: list[Alert]) -> None:
         if alerts:
             self._send(alert_table(alerts))
-
-
-def _parse(value: bytes, topic: str) -> tuple[dict[str, Any], bytes]:
-    text, _, state = value.partition(b"\n")
-    try:
-        place = json.loads(text)
-        version = place["version"]
-    except (ValueError, TypeError, KeyError):
-        raise InputError(topic, "holds a message that is not a checkpoint") from None
-    if version != CHECKPOINT_VERSION:
-        raise InputError(topic, f"has format version {version}: upgrade this worker")
-    return place, state
