@@ -3,12 +3,12 @@
 import json
 import socket
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import polars as pl
 import pytest
 import redis
-from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
 import services
@@ -125,9 +125,15 @@ def test_two_collectors_are_merged_and_one_that_resends_adds_nothing(
     rows[::2].write_parquet(east)
     rows[1::2].write_parquet(west)
     observer = client_of(Consumer, cluster, **{"group.id": "observer"})
+
+    def has_written():
+        # For a moment, a new topic's partitions have no leader.
+        with suppress(KafkaException):
+            return observer.get_watermark_offsets(TopicPartition(topic_of(cluster), 2), 30)[1]
+
     produce(cluster)
     with running(collect, west, to=cluster, speed=0.001) as until:
-        until(lambda: observer.get_watermark_offsets(TopicPartition(topic_of(cluster), 2), 30)[1])
+        until(has_written)
         for source in east, east:
             collect(source, to=cluster, exit_at_end=True)
     collect(west, to=cluster, exit_at_end=True)
