@@ -33,9 +33,8 @@ _log = logging.getLogger(__name__)
 
 def knows_mmtc(model: Model, classes: Sequence[str] | None = None) -> bool:
     """A model that cannot answer mMTC calls a sensor URLLC, which must not accuse it."""
-    return "mMTC" in offered(classes) and all(
-        "mMTC" in it.classes for it in model.estimators.values()
-    )
+    choices = offered(classes), *(it.classes for it in model.estimators.values())
+    return all("mMTC" in it for it in choices)
 
 
 class Finder:
