@@ -103,7 +103,9 @@ def test_an_interrupted_run_leaves_the_old_output_and_no_trace(tmp_path, number)
     assert (names_in(tmp_path), out.read_text()) == (["out.parquet"], "old")
 
 
-def test_a_closed_pipe_ends_the_run_quietly():
+@pytest.mark.parametrize("is_unbuffered", ["", "1"])
+def test_a_closed_pipe_ends_the_run_quietly(is_unbuffered, monkeypatch):
+    monkeypatch.setenv("PYTHONUNBUFFERED", is_unbuffered)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with start("storms", "records", CAPTURE, "-o", "-", **pipes) as process:
         assert process.stdout.read(3) == b"id,"
@@ -111,11 +113,22 @@ def test_a_closed_pipe_ends_the_run_quietly():
         assert (process.wait(), process.stderr.read()) == (1, b"")
 
 
+def fill():
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
+
+
+@pytest.mark.parametrize("is_unbuffered", ["", "1"])
+def test_a_full_disk_behind_standard_output_is_an_error(tmp_path, is_unbuffered, monkeypatch):
+    monkeypatch.setenv("PYTHONUNBUFFERED", is_unbuffered)
+    with (tmp_path / "out.csv").open("wb") as out:
+        how = {"stdout": out, "stderr": subprocess.PIPE, "text": True, "preexec_fn": fill}
+        with start("storms", "records", CAPTURE, "-o", "-", **how) as process:
+            expected = "cellsight: [Errno 27] File too large\n"
+            assert (process.stderr.read(), process.wait()) == (expected, 1)
+
+
 @pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
 def test_a_full_disk_is_one_line_and_leaves_nothing(tmp_path, name):
-    def fill():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
-
     arguments = "storms", "records", CAPTURE, "-o", tmp_path / name
     with start(*arguments, stderr=subprocess.PIPE, text=True, preexec_fn=fill) as process:
         expected = f"cellsight: {tmp_path / name}: cannot be written: File too large\n"

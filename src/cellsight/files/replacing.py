@@ -20,8 +20,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     "-" is standard output. A device or a pipe is written directly.
     """
     if os.fspath(path) == "-":
-        yield sys.stdout.buffer
-        sys.stdout.buffer.flush()
+        with _standard_output() as file:
+            yield file
         return
     if (target := as_path(path)).exists() and not target.is_file():
         with _writing(target, path) as file:
@@ -38,6 +38,17 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     finally:
         if draft.exists():
             draft.unlink()
+
+
+@contextmanager
+def _standard_output() -> Iterator[BinaryIO]:
+    if isinstance(stream := sys.stdout.buffer, FileIO):
+        # PYTHONUNBUFFERED leaves a raw file, whose write may take only a part and raise nothing.
+        with open(stream.fileno(), "wb", closefd=False) as file:
+            yield file
+    else:
+        yield stream
+        stream.flush()
 
 
 class _Watched(FileIO):
