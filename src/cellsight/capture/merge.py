@@ -43,7 +43,7 @@ def interleave(cursors: Sequence[Cursor], until: tuple[int, int]) -> Batch:
 
 def merge_packets(sources: Sequence[Source], block_bytes: int = BLOCK_BYTES) -> Iterator[Batch]:
     if len(sources) == 1:
-        yield from read_packets(sources[0], block_bytes)
+        yield from sources[0].ahead(read_packets(sources[0], block_bytes))
         return
     # A file is opened when its time comes, so a folder of rotated files costs one buffer.
     waiting = sorted(((_first_time(s), rank) for rank, s in enumerate(sources)), reverse=True)

@@ -9,11 +9,12 @@ from contextlib import ExitStack
 from functools import cached_property
 from io import BufferedIOBase
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import BinaryIO, TypeVar, cast
 
 from xopen import xopen
 
 from cellsight.errors import InputError
+from cellsight.files.ahead import read_ahead
 
 HEAD_BYTES = 1 << 16
 """Enough to recognise any format, behind a log's configuration dump or a table's title."""
@@ -23,6 +24,8 @@ BLOCK_BYTES = 1 << 23
 
 _DECOMPRESSED_BYTES = 1 << 13
 """Codecs discard the output of the read that meets damage, so their reads are kept small."""
+
+_Batch = TypeVar("_Batch")
 
 
 def as_path(path: str | os.PathLike[str]) -> Path:
@@ -77,6 +80,10 @@ class Source:
             if self.is_file:
                 self.position = (self.size or 0) if self._raw.closed else self._raw.tell()
             yield block
+
+    def ahead(self, batches: Iterator[_Batch]) -> Iterator[_Batch]:
+        """What is made of this source, on another core if it is a file of several blocks."""
+        return read_ahead(batches) if (self.size or 0) > BLOCK_BYTES else batches
 
     def report(self, losses: Mapping[str, int]) -> None:
         report_losses(self.name, losses)

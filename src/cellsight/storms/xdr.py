@@ -6,8 +6,7 @@ from dataclasses import replace
 import polars as pl
 import polars.selectors as cs
 
-from cellsight.files import Source, read_ahead
-from cellsight.files.sources import BLOCK_BYTES
+from cellsight.files import Source
 from cellsight.signalling.procedures import OUTCOMES, PROCEDURES, SCHEMA
 from cellsight.tables import Column, Table, TableOptions, kinds, read_table
 from cellsight.tables.cells import Kind
@@ -97,9 +96,8 @@ def read_xdr(
         # Another's `id` may be a row number, a cell or a file.
         columns = [column for column in columns if column.name != "id"]
     passed_on = [column for column in _PASSED_ON if column.name in found]
-    ahead = read_ahead if (source.size or 0) > BLOCK_BYTES else iter
-    frames = ahead(table.read(columns + passed_on))
-    for frame in ahead(in_order(map(_settled, frames), "settled_at")):
+    frames = source.ahead(table.read(columns + passed_on))
+    for frame in source.ahead(in_order(map(_settled, frames), "settled_at")):
         rows = _completed(frame, found, with_ids).select(
             *SCHEMA, *(column.name for column in passed_on)
         )

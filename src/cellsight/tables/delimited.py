@@ -68,7 +68,7 @@ def _batches(
             source.losses["last rows that were cut short"] += 1
             return
         # Polars' own "utf8-lossy" checks cell by cell, which doubles its time.
-        text = block.decode(errors="replace").encode()
+        text = block if block.isascii() else block.decode(errors="replace").encode()
         try:
             cells = pl.read_csv(
                 b"".join([header, text, b"" if is_ended else line_end]),

@@ -127,7 +127,8 @@ class _Reading:
     def frames(self) -> Iterator[pl.DataFrame]:
         positions = sorted(set(self.positions.values()))
         has_rows = False
-        for batch in self.grid.batches({at: self.grid.headers[at] for at in positions}):
+        batches = self.grid.batches({at: self.grid.headers[at] for at in positions})
+        for batch in self.source.ahead(batches):
             if len(frame := self._typed(self._intact(batch.cells, batch.first_row), batch)):
                 has_rows = True
                 yield frame
