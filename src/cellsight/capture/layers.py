@@ -17,7 +17,7 @@ from cellsight.capture.octets import (
 )
 from cellsight.capture.recent import look_up, new_recent, touch
 from cellsight.capture.tally import Seen
-from cellsight.kernels import Bytes, Ints, Row, Rows, helper, kernel
+from cellsight.kernels import AHEAD, Bytes, Ints, Row, Rows, helper, kernel, prefetch
 
 TCP, UDP, SCTP = 6, 17, 132
 MESSAGE = 256
@@ -250,6 +250,7 @@ def _dissect_all(
 ) -> int:
     count = 0
     for index in range(len(packets)):
+        prefetch(data, packets[min(index + AHEAD, len(packets) - 1)].start)
         packet, unit = packets[index], units[count]
         unit.protocol = unit.flags = unit.src_port = unit.dst_port = unit.sequence = unit.code = 0
         unit.ack = NONE

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Collection, Iterator, Sequence
-from itertools import starmap
 
 import polars as pl
 
@@ -14,6 +13,9 @@ from cellsight.files import Source, read_ahead, report_losses
 from cellsight.files.sources import BLOCK_BYTES
 from cellsight.signalling.procedures import SCHEMA
 from cellsight.signalling.stages import Stages
+
+_FRAME_ROWS = 4096
+"""A frame of files waits for so many, since even the smallest takes a millisecond to build."""
 
 _log = logging.getLogger(__name__)
 _NEAR_MISSES = {
@@ -41,7 +43,10 @@ class CaptureReader(Stages):
     def procedures(self, block_bytes: int = BLOCK_BYTES) -> Iterator[pl.DataFrame]:
         decoded = ((self.decoder.feed(it), it.clock) for it in self.payloads(block_bytes))
         are_files = all(source.is_file for source in self.sources)
-        yield from starmap(self.correlator.feed, read_ahead(decoded) if are_files else decoded)
+        for messages, clock in read_ahead(decoded) if are_files else decoded:
+            self.correlator.hear(messages, clock)
+            if len(self.correlator.rows) >= _FRAME_ROWS or not are_files:
+                yield self.correlator.rows.take()
         yield self.correlator.finish()
 
     def messages(self) -> dict[str, int]:

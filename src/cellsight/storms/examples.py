@@ -52,11 +52,13 @@ def iter_examples(procedures: Iterable[pl.DataFrame], view: str | None) -> Itera
 
 def rebatch(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     """The same rows in full batches, since a stage's fixed cost is paid for each."""
-    waiting: pl.DataFrame | None = None
+    waiting: list[pl.DataFrame] = []
+    count = 0
     for frame in frames:
-        waiting = frame if waiting is None else pl.concat([waiting, frame], how="diagonal")
-        while len(waiting) >= BATCH_ROWS:
-            yield waiting[:BATCH_ROWS]
-            waiting = waiting[BATCH_ROWS:]
-    if waiting is not None:
-        yield waiting
+        waiting.append(frame)
+        if (count := count + len(frame)) >= BATCH_ROWS:
+            rows, count = pl.concat(waiting, how="diagonal"), count % BATCH_ROWS
+            yield from rows[: len(rows) - count].iter_slices(BATCH_ROWS)
+            waiting = [rows[len(rows) - count :]]
+    if waiting:
+        yield pl.concat(waiting, how="diagonal")

@@ -19,8 +19,8 @@ _AGEING_INTERVAL = SECOND
 
 class Correlator:
     def __init__(self) -> None:
-        self._rows = Rows()
-        self.ledger = Ledger(self._rows.add)
+        self.rows = Rows()
+        self.ledger = Ledger(self.rows.add)
         directory = Directory(self.ledger)
         n2 = N2Rules(self.ledger, directory)
         n4 = N4Rules(self.ledger, directory)
@@ -35,6 +35,11 @@ class Correlator:
 
     def feed(self, messages: Iterable[Message], clock: int) -> pl.DataFrame:
         """The procedures that are settled once `messages` have come and the time is `clock`."""
+        self.hear(messages, clock)
+        return self.rows.take()
+
+    def hear(self, messages: Iterable[Message], clock: int) -> None:
+        """Like `feed`, but the procedures wait in `rows`."""
         ledger, handlers = self.ledger, self._handlers
         for message in messages:
             if message.clock >= ledger.next_due:
@@ -46,9 +51,8 @@ class Correlator:
             handlers[type(message)](message)
         self._clock = clock
         ledger.advance(clock)
-        return self._rows.take()
 
     def finish(self) -> pl.DataFrame:
         """The procedures that were still unsettled when the capture ended."""
         self.ledger.finish(self._clock)
-        return self._rows.take()
+        return self.rows.take()

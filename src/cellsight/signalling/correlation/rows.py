@@ -42,6 +42,9 @@ class Rows:
     def __init__(self) -> None:
         self._rows: list[tuple[Any, ...]] = []
 
+    def __len__(self) -> int:
+        return len(self._rows)
+
     def add(self, attempt: Attempt, subscriber: Subscriber, clock: int) -> None:
         session = attempt.session.current() if attempt.session else attempt
         place = attempt.place

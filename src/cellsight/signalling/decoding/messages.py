@@ -7,21 +7,18 @@ which keeps leading zeros. An address has 16 bytes, less any trailing zeros.
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import chain
+from struct import Struct
 from typing import Annotated, Any, Generic, NamedTuple, TypeVar, get_type_hints
 
 import numpy as np
 
 from cellsight.capture.octets import NONE
-from cellsight.kernels import Ints, Rows
+from cellsight.kernels import Bytes, Ints, Rows, kernel
 
 Address = Annotated[bytes, 16]
 Dnn = Annotated[bytes, 100]  # TS 23.003, 9.1
 
 NO_SD = 0xFFFFFF  # TS 23.003, 28.4.2
-
-_ROWS_AT_ONCE = 512
-"""Few enough to stay in the processor's cache while each of their columns is read."""
 
 
 class N2Message(NamedTuple):
@@ -130,30 +127,44 @@ _Message = TypeVar("_Message", N2Message, N4Message, SbiMessage)
 
 
 class Layout(Generic[_Message]):
-    """The array form of a kind of message. Its extra field `order` is that of the packet."""
+    """The array form of a kind of message. Its extra field `order` is that of the packet.
+
+    Bytes follow their length, as `struct`'s Pascal strings, so one call makes a row's tuple.
+    """
 
     def __init__(self, kind: type[_Message]) -> None:
         hints: dict[str, Any] = get_type_hints(kind, include_extras=True)
-        sizes = {name: hint.__metadata__[0] for name, hint in hints.items() if hint is not int}
-        numbers = [(name, "i8") for name in ("order", *hints) if name not in sizes]
         self._kind: type[_Message] = kind
-        self._dtype = np.dtype(numbers + [(n, "u1", size) for n, size in sizes.items()], align=True)
-        self._as_text = np.dtype(
-            numbers + [(n, f"S{size}") for n, size in sizes.items()], align=True
-        )
-        self.blank: Rows = np.zeros(1, self._dtype)
-        for name, _ in numbers:
+        sizes = {name: it.__metadata__[0] for name, it in hints.items() if it is not int}
+        fields: list[Any] = [("order", "i8")]
+        for name in hints:
+            size = sizes.get(name)
+            fields += [(f"{name}_length", "u1"), (name, "u1", size)] if size else [(name, "i8")]
+        codes = (f"{sizes[name] + 1}p" if name in sizes else "q" for name in hints)
+        # Both align as C does, and "0q" pads the end.
+        self._struct = Struct(f"8x{''.join(codes)}0q")
+        dtype: Any = np.dtype(fields, align=True)
+        self._strings = np.array([(dtype.fields[f"{n}_length"][1], sizes[n]) for n in sizes])
+        self.blank: Rows = np.zeros(1, dtype)
+        for name in {"order", *hints} - sizes.keys():
             self.blank[name] = NONE
 
     def empty(self, count: int) -> Rows:
-        return np.empty(count, self._dtype)
+        return np.empty(count, self.blank.dtype)
 
     def read(self, rows: Rows) -> tuple[Ints, Iterator[_Message]]:
         """The packet order of the rows, and the messages in them."""
-        view = rows.view(self._as_text)
-        parts = (view[at : at + _ROWS_AT_ONCE] for at in range(0, len(view), _ROWS_AT_ONCE))
-        return rows["order"], chain.from_iterable(map(self._messages, parts))
+        _measure(data := rows.view(np.uint8), rows.itemsize, self._strings)
+        fields = self._struct.iter_unpack(data.data)
+        return rows["order"], map(partial(tuple.__new__, self._kind), fields)
 
-    def _messages(self, rows: Rows) -> Iterator[_Message]:
-        columns = [rows[name].tolist() for name in self._kind._fields]
-        return map(partial(tuple.__new__, self._kind), zip(*columns, strict=True))
+
+@kernel
+def _measure(data: Bytes, row_size: int, strings: Ints) -> None:
+    """Write each string's length, less its trailing zeros."""
+    for row in range(0, len(data), row_size):
+        for index in range(len(strings)):
+            at, length = row + strings[index, 0], strings[index, 1]
+            while length and not data[at + length]:
+                length -= 1
+            data[at] = length
