@@ -62,6 +62,9 @@ class Partition:
         self.name, self.resume, self.next_offset = name, resume, resume.offset
         self.reported: dict[str, Health] = {}
         """The collectors' own sources, as they last described them."""
+        self.is_at_end = False
+        self.caught_up_at = time.monotonic()
+        """When the worker last found that no message was waiting for it."""
         self._station, self._health, settings = station, health, station.settings
         self._options = TableOptions.of(settings)
         self._collectors = {
@@ -71,7 +74,6 @@ class Partition:
         self._json_sieve = procedure_sieve(self._reject)
         self._json_latest_us: int | None = None
         self._json_heard_at = time.monotonic()
-        self._at_end_since: float | None = None
         self._watermark, self._sequencer = Watermark(settings), Sequencer()
         self.storing = Storing(station.store, name)
         self._model = station.models["storms"]
@@ -79,10 +81,6 @@ class Partition:
         self._slicings: dict[str, tuple[Slicing, ExitStack]] = {}
         self._newest_seq = BEGINNING
         self._resumes: deque[tuple[int, Resume]] = deque()
-
-    @property
-    def is_at_end(self) -> bool:
-        return self._at_end_since is not None
 
     def take(self, messages: Sequence[Message], is_at_end: bool) -> None:
         foreign = []
@@ -95,7 +93,7 @@ class Partition:
             self._take_json(foreign)
         if messages:
             self.next_offset = (messages[-1].offset() or 0) + 1
-        self._at_end_since = (self._at_end_since or time.monotonic()) if is_at_end else None
+        self.is_at_end = is_at_end
 
     def release(self) -> tuple[pl.DataFrame, Flag]:
         """Store and score the rows that the watermark has passed."""
@@ -155,8 +153,8 @@ class Partition:
         return None, "ended" if is_over else "resting"
 
     def _quiet_s(self, heard_at: float) -> float:
-        """A backlog may hide anything, so quiet counts only at the partition's end."""
-        return time.monotonic() - heard_at if self.is_at_end else 0.0
+        """A backlog may hide anything, also one that grew while this worker waited for Redis."""
+        return max(self.caught_up_at - heard_at, 0.0) if self.is_at_end else 0.0
 
     def _take_own(self, message: Message, header: object) -> None:
         try:

@@ -100,7 +100,11 @@ class Share:
         before = dict(self._owned)
         fetched: dict[int, list[Message]] = {}
         ends = {}
-        for message in self._consumer.consume(self._messages_at_once, wait_s):
+        consumed = self._consumer.consume(self._messages_at_once, wait_s)
+        if len(consumed) < self._messages_at_once:
+            for owned in self._owned.values():
+                owned.partition.caught_up_at = time.monotonic()
+        for message in consumed:
             if not (error := message.error()):
                 fetched.setdefault(message.partition() or 0, []).append(message)
             elif error.code() == KafkaError._PARTITION_EOF:
