@@ -56,9 +56,10 @@ def rebatch(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     count = 0
     for frame in frames:
         waiting.append(frame)
-        if (count := count + len(frame)) >= BATCH_ROWS:
-            rows, count = pl.concat(waiting, how="diagonal"), count % BATCH_ROWS
-            yield from rows[: len(rows) - count].iter_slices(BATCH_ROWS)
-            waiting = [rows[len(rows) - count :]]
+        count += len(frame)
+        while count >= BATCH_ROWS:
+            waiting = [pl.concat(waiting, how="diagonal")]
+            yield waiting[0][:BATCH_ROWS]
+            waiting, count = [waiting[0][BATCH_ROWS:]], count - BATCH_ROWS
     if waiting:
         yield pl.concat(waiting, how="diagonal")
