@@ -28,8 +28,8 @@ from cellsight.storms.windows import RECALLED, Windowed, Windows
 ESTIMATOR = "storm"
 """Its name in a model file."""
 
-BATCH_ROWS = 1 << 17
-"""Bounds the feature buffer at 20 MB, however large a frame is handed in."""
+BATCH_ROWS = 1 << 16
+"""Bounds the feature buffer at 10 MB, however large a frame is handed in."""
 
 # The columns of a scored frame: those of both methods, then each one's own.
 _KEPT = ("clock", "key", "failed", "messages", *PLACES)
