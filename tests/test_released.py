@@ -9,8 +9,11 @@ import pytest
 from cellsight import slices, storms
 from cellsight.demo import CAPTURE, LOG
 from cellsight.live import watch
+from cellsight.live.cluster.checkpoints import Checkpoint
 from cellsight.live.cluster.messages import unpack
 from cellsight.store import Store
+from cellsight.storms.detector import Judge
+from cellsight.storms.models import MODELS
 from tests.live.running import incidents_in, procedures_in
 
 RELEASES = sorted((Path(__file__).parent / "released").iterdir())
@@ -64,3 +67,10 @@ def test_a_collector_s_message_is_read(release, holds):
     envelope, rows = unpack(header, value)
     assert envelope.holds == holds
     assert_holds(rows, pl.read_parquet(value))
+
+
+def test_a_cluster_s_checkpoint_holds_its_open_incidents(release):
+    checkpoint = Checkpoint.parse((release / "checkpoint.message").read_bytes(), "state")
+    assert checkpoint.cursors == {0: checkpoint.through}
+    closed = Judge.restore(MODELS.load(), checkpoint.state).finish()
+    assert {it.incident.id for it in closed} == set(expected(release, "incidents")["id"])
