@@ -290,9 +290,9 @@ def test_a_replay_is_flowing_until_it_is_played_out(data):
         rows = Store(data, create=True).database.query("SELECT state FROM sources WHERE records")
         return [row["state"] for row in rows]
 
-    with running(watch, CAPTURE, data=data, speed=1, silence_s=0.5) as until:
+    with running(watch, CAPTURE, data=data, speed=1, silence_s=1.5) as until:
         until(lambda: len(procedures_in(data)) and states())
-        time.sleep(1.5)
+        time.sleep(3)
         assert states() == ["flowing"]
 
 

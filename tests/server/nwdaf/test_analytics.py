@@ -1,6 +1,5 @@
 import json
 import subprocess
-import time
 from datetime import UTC, datetime, timedelta
 from uuid import UUID
 
@@ -221,10 +220,10 @@ def test_answers_follow_the_store(store, nf):
     assert "srcSupis" not in nf.ask(STORM)["signalStormInfos"][0]
     record(store, offender(1, "updated", 10))
     assert named(nf.ask()) == named(nf.ask(STORM)) == [supi(1)]
-    time.sleep(0.01)
-    cut = time.time()
+    store.database.query("UPDATE incidents SET stored_at = stored_at - 7200")
+    store.database.query("UPDATE alerts SET stored_at = stored_at - 7200")
     record(store, offender(2), offender(2, "closed", at_s=-900))
-    store.expire(time.time() - cut + 0.005)
+    store.expire(3600)
     assert named(nf.ask()) == [supi(2)]
     store.expire(0)
     assert nf.ask() is None

@@ -149,7 +149,7 @@ def test_the_past_is_told_to_those_who_ask(store, nf, inbox, event, reporting):
 
 
 def test_a_muted_subscription_is_told_later_and_an_expired_one_never(store, nf, inbox):
-    soon = (datetime.now(UTC) + timedelta(seconds=1)).isoformat()
+    soon = (datetime.now(UTC) + timedelta(seconds=3)).isoformat()
     nf.subscribe(inbox.uri, {"pauseFlg": True}, evtReq={"monDur": soon})
     path = nf.subscribe(inbox.uri, evtReq={"notifFlag": "DEACTIVATE"})
     record(store, offender(1, "closed"))
