@@ -1,0 +1,54 @@
+"""The workers' shared view, against a real Redis of its own."""
+
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
+
+import polars as pl
+import pytest
+import redis
+
+from cellsight.live.cluster.board import Board, Flag
+from cellsight.settings import Cluster
+from services import Services
+from tests.live.running import wait_for
+
+ROWS = pl.DataFrame({"seq": [10, 20]})
+
+
+@pytest.fixture(scope="module")
+def url(servers):
+    own = Services(servers.kafka.port + 80)
+    own.redis.start()
+    yield own.redis_url
+    own.redis.stop()
+
+
+@pytest.fixture
+def board(url, request):
+    stop = Event()
+    yield Board(Cluster(redis=url), request.node.name, stop)
+    stop.set()
+
+
+def test_kept_moves_only_from_where_its_writer_saw_it(board):
+    assert board.keep({}, {0: 5}, None)
+    assert board.keep({}, {0: 5}, None), "a write that timed out is repeated"
+    assert not board.keep({}, {0: 3}, None)
+    assert board.kept() == {0: 5}
+
+
+@pytest.mark.parametrize("write", ["post", "keep"])
+def test_a_write_waits_while_the_server_is_a_replica(board, url, caplog, write):
+    arguments = {"post": (0, None, Flag(20), ROWS), "keep": ({}, {0: 5}, None)}[write]
+    server = redis.Redis.from_url(url)
+    with socket.create_server(("127.0.0.1", 0)) as master, ThreadPoolExecutor(1) as thread:
+        server.replicaof(*master.getsockname())
+        try:
+            written = thread.submit(getattr(board, write), *arguments)
+            wait_for(lambda: written.done() or "read only replica" in caplog.text)
+        finally:
+            server.replicaof("NO", "ONE")
+        assert written.result()
+    posted, kept = board.read({0: 0})
+    assert (posted[0].flag, kept) == ((Flag(20), {}) if write == "post" else (Flag(), {0: 5}))
