@@ -108,8 +108,8 @@ class Sequencer:
         if seq is None:
             seq = np.maximum.accumulate(settled_us(procedures)) * NS_PER_US
         if len(procedures):
-            rows = procedures.select(*SCHEMA, "^is_echo$").with_columns(seq=pl.Series(seq))
-            self._waiting.append(rows)
+            names = [*SCHEMA, *["is_echo"] * ("is_echo" in procedures)]
+            self._waiting.append(procedures[names].hstack([pl.Series("seq", seq)]))
         return int((seq < self.through // NS_PER_US * NS_PER_US).sum())
 
     def take(self, limit: int | None) -> pl.DataFrame:

@@ -44,7 +44,6 @@ def to_json_lines(frame: pl.DataFrame) -> bytes:
 
 
 def to_parquet(frame: pl.DataFrame, compression: Literal["lz4", "zstd"]) -> bytes:
-    """Also for frames that are only passed on: it is read thrice as fast as compressed Arrow."""
     frame.write_parquet(content := BytesIO(), compression=compression)
     return content.getvalue()
 

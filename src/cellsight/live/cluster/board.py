@@ -15,7 +15,7 @@ from cellsight.errors import InputError
 from cellsight.live.cluster.redis_server import RedisServer
 from cellsight.live.ordering import BEGINNING
 from cellsight.settings import Cluster
-from cellsight.tables.writing import to_json_lines, to_parquet
+from cellsight.tables.writing import to_json_lines
 
 _ENTRIES_AT_ONCE = 16
 
@@ -66,7 +66,9 @@ class Board:
 
     def post(self, partition: int, since: int | None, flag: Flag, scored: pl.DataFrame) -> bool:
         """Add what follows `since`. False if Redis has lost what came before it."""
-        content = to_parquet(scored, "lz4") if len(scored) else b""
+        content = b""
+        if len(scored):
+            content = scored.write_ipc_stream(None, compression="lz4").getvalue()
         arguments: list[int | str | bytes] = [
             partition,
             "" if since is None else f"{since:020}",
@@ -90,7 +92,7 @@ class Board:
         posted = {
             partition: Posted(
                 Flag.parse(text) if (text := flags.get(b"%d" % partition)) else Flag(),
-                [pl.read_parquet(fields[b"rows"]) for _, fields in entries],
+                [pl.read_ipc_stream(fields[b"rows"]) for _, fields in entries],
                 len(entries) < _ENTRIES_AT_ONCE,
             )
             for partition, entries in zip(after, streams, strict=True)
