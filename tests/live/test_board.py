@@ -47,40 +47,21 @@ def read(board, after):
     return flag.through, [seq for rows in frames for seq in rows["seq"]]
 
 
-@pytest.mark.parametrize("after", [0, 10, 20, 30, 40, 50])
-def test_the_poster_reads_what_any_other_worker_reads(board, url, request, after):
-    other = Board(Cluster(redis=url), request.node.name, Event())
+def test_rows_are_read_once_whoever_posts_them_again(board):
     post(board, None, 10, 20)
-    post(board, 20, 30, 40)
-    post(other, None, 50)
-
-    assert read(board, after) == read(other, after)
-    assert read(board, 20) == (50, [30, 40, 50])
-
-
-def test_the_poster_does_not_fetch_its_latest_rows_back(board):
+    post(board, 20, 30)
     post(board, None, 10, 20)
-    latest = pl.DataFrame({"seq": [30]})
-    board.post(0, 20, Flag(30), latest)
 
-    assert board.read({0: 20})[0][0].rows[0] is latest
+    assert read(board, 0) == (30, [10, 20, 30])
+    assert read(board, 20) == (30, [30])
 
 
-def test_rows_that_another_posted_between_two_owners_turns_are_read(board, url, request):
+def test_no_post_follows_rows_that_redis_has_lost(board, url):
     post(board, None, 10)
-    post(Board(Cluster(redis=url), request.node.name, Event()), None, 20)
-    post(board, None, 30)
-
-    assert read(board, 10) == (30, [20, 30])
-
-
-def test_rows_that_redis_has_lost_are_read_as_they_are_replayed(board, url, request):
-    post(board, None, 10)
-    post(board, 10, 20, 30)
     redis.Redis.from_url(url).flushall()
-    post(Board(Cluster(redis=url), request.node.name, Event()), None, 20)
 
-    assert read(board, 10) == (20, [20])
+    assert not board.post(0, 10, Flag(20), ROWS[1:])
+    assert read(board, 0) == (0, [])
 
 
 @pytest.mark.parametrize("serves_stale_data", ["yes", "no"])

@@ -13,6 +13,7 @@ from cellsight.live.cluster.alerts import AlertReader
 from cellsight.live.cluster.board import Board, Flag
 from cellsight.live.cluster.judging import Judging
 from cellsight.live.cluster.kafka import Sender, Topics
+from cellsight.live.cluster.relay import Relay
 from cellsight.live.ordering import BEGINNING, Sequencer
 from cellsight.live.sources.health import Health
 from cellsight.live.station import Station
@@ -35,22 +36,26 @@ class Court:
         (sequencer := Sequencer()).add(storms.records(hour))
         self.scored = Scorer(self.station.models["storms"]).push(sequencer.take(None))
         self.start, self.posted = self.scored["seq"][0], None
+        self.owner = Relay(self.board)
 
-    def judge(self):
-        sender = Sender(self.topics)
-        return Judging(self.station, self.topics, self.board, sender, 1, Health("test"))
+    def judge(self, *, is_owner=False):
+        sender, relay = Sender(self.topics), self.owner if is_owner else Relay(self.board)
+        return Judging(self.station, self.topics, relay, sender, 1, Health("test"))
 
     def post(self, seconds, state="flowing"):
         """If Redis has lost what came before, the next call starts again."""
         through = self.start + seconds * 10**9
         is_new = pl.col("seq").is_between(self.posted or BEGINNING, through, "right")
         flag, rows = Flag(through, through, state), self.scored.filter(is_new)
-        self.posted = through if self.board.post(0, self.posted, flag, rows) else None
+        self.posted = through if self.owner.post(0, self.posted, flag, rows) else None
 
-    def advance(self, judge, seconds):
+    def hear(self, judge, seconds):
         self.post(seconds)
         while judge.step():
             pass
+
+    def advance(self, judge, seconds):
+        self.hear(judge, seconds)
         judge.checkpoint()
 
     def finish(self, judge):
@@ -98,9 +103,22 @@ def test_a_judge_that_wakes_up_behind_its_successor(court, servers, hour, alerts
     assert_each_told_once(alerts, storms.detect(hour))
 
 
-def test_checkpoints_that_kafka_has_lost_make_the_partition_replay(court, hour, alerts):
-    court.advance(court.judge(), WITHIN_IT)
+@pytest.mark.parametrize("is_owner_next", [False, True])
+def test_rows_that_went_by_hand_to_a_judge_that_is_gone(court, hour, alerts, is_owner_next):
+    old = court.judge(is_owner=True)
+    court.advance(old, BEFORE_A_STORM)
+    court.hear(old, WITHIN_IT)
+    court.owner.reset(has_judge=False)
+    court.finish(court.judge(is_owner=is_owner_next))
+    assert_each_told_once(alerts, storms.detect(hour))
+
+
+@pytest.mark.parametrize("is_owner", [False, True])
+def test_checkpoints_that_kafka_has_lost_make_the_partition_replay(court, hour, alerts, is_owner):
+    old = court.judge(is_owner=is_owner)
+    court.advance(old, BEFORE_A_STORM)
+    court.advance(old, WITHIN_IT)
     court.topics.state += "-empty"
     court.topics.create(court.topics.state)
-    court.finish(court.judge())
+    court.finish(court.judge(is_owner=is_owner))
     assert_each_told_once(alerts, storms.detect(hour))

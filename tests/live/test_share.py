@@ -9,6 +9,7 @@ import pytest
 
 from cellsight.live.cluster.board import Board
 from cellsight.live.cluster.kafka import Topics
+from cellsight.live.cluster.relay import Relay
 from cellsight.live.cluster.share import Share
 from cellsight.live.station import Station
 from cellsight.settings import load_settings
@@ -22,12 +23,17 @@ def board(cluster):
 
 
 @pytest.fixture
-def share(cluster, data, board):
+def relay(board):
+    return Relay(board)
+
+
+@pytest.fixture
+def share(cluster, data, relay):
     """Its partition 0 has been read to the end."""
     produce(cluster, *loop(IMSI, time.time() - 4, 3), partition=0)
     settings = load_settings(sources=[cluster], data=data, lateness_s=0)
     topics = Topics(cluster, settings, Event())
-    with closing(Share(Station(settings), topics, board, 3, Mock())) as share:
+    with closing(Share(Station(settings), topics, relay, 3, Mock())) as share:
         wait_for(lambda: step(share) and share.health.records)
         yield share
 
@@ -62,6 +68,18 @@ def test_nor_is_a_partition_that_is_held_back(share, board, monkeypatch):
     share.follow_checkpoint()
     wait_for(lambda: step(share))
     assert through(share) > before
+
+
+def test_a_partition_waits_for_its_own_judge_to_read(share, relay, cluster, monkeypatch):
+    monkeypatch.setattr("cellsight.live.cluster.share.MAX_UNREAD_ROWS", 0)
+    relay.reset(has_judge=True)
+    step(share)
+    produce(cluster, *loop(IMSI, time.time() - 4, 3), partition=0)
+    wait_for(lambda: step(share) is not None and share.is_held_back)
+
+    assert relay.read({0: through(share)})[0][0].rows
+    share.follow_checkpoint()
+    assert not share.is_held_back
 
 
 def test_a_long_backlog_of_heartbeats(share, cluster):

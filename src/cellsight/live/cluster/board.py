@@ -13,7 +13,7 @@ import polars as pl
 
 from cellsight.errors import InputError
 from cellsight.live.cluster.redis_server import RedisServer
-from cellsight.live.ordering import BEGINNING, END
+from cellsight.live.ordering import BEGINNING
 from cellsight.settings import Cluster
 from cellsight.tables.writing import to_json_lines
 
@@ -21,10 +21,10 @@ _ENTRIES_AT_ONCE = 16
 
 # Numbers are compared as text of one width: Lua's own have only 53 bits.
 _POST = """
-local flags, rows = KEYS[1], KEYS[2]
+local flags, rows, kept = KEYS[1], KEYS[2], redis.call('HGET', KEYS[3], ARGV[1]) or ''
 local partition, since, through, rest, last, content = unpack(ARGV)
 local known = string.sub(redis.call('HGET', flags, partition) or '', 1, 20)
-if known < since then return 0 end
+if known < since and (kept == '' or string.rep('0', 20 - #kept) .. kept < since) then return 0 end
 if content ~= '' and known < last then redis.call('XADD', rows, last .. '-1', 'rows', content) end
 redis.call('HSET', flags, partition, (known > through and known or through) .. rest)
 return 1
@@ -55,15 +55,6 @@ class Posted(NamedTuple):
     """Whether `rows` go as far as the flag."""
 
 
-class _Latest(NamedTuple):
-    """The last rows that this worker posted for a partition. Its judge need not fetch them back."""
-
-    follows: int
-    """The `seq` of the row before them, or END if that is not known."""
-    last: int
-    rows: pl.DataFrame
-
-
 class Board:
     def __init__(self, cluster: Cluster, prefix: str, stop: Event) -> None:
         self._prefix = prefix
@@ -72,10 +63,9 @@ class Board:
             # Rows could go while their flag stayed, and nothing would notice.
             raise InputError("Redis", "may evict any key: set its maxmemory-policy to noeviction")
         self._post = self._server.client.register_script(_POST)
-        self._latest: dict[int, _Latest] = {}
 
     def post(self, partition: int, since: int | None, flag: Flag, scored: pl.DataFrame) -> bool:
-        """Add what follows `since`. False if Redis has lost what came before it."""
+        """Add what follows `since`. False if what came before is neither here nor kept."""
         content, last = b"", BEGINNING
         if len(scored):
             content = scored.write_ipc_stream(None, compression="lz4").getvalue()
@@ -88,39 +78,22 @@ class Board:
             f"{last:020}",
             content,
         ]
-        keys = [self._key("flags"), self._key(f"rows:{partition}")]
-        is_posted = bool(self._server.insist(lambda: self._post(keys, arguments)))
-        if since is None:
-            self._latest.pop(partition, None)
-        if is_posted and len(scored):
-            earlier = self._latest.get(partition)
-            self._latest[partition] = _Latest(earlier.last if earlier else END, last, scored)
-        return is_posted
+        keys = [self._key("flags"), self._key(f"rows:{partition}"), self._key("kept")]
+        return bool(self._server.insist(lambda: self._post(keys, arguments)))
 
     def read(self, after: Cursors) -> tuple[dict[int, Posted], Cursors]:
         """What some partitions have posted after a `seq`, and `kept`, at one instant."""
-        at_hand = {
-            partition: latest
-            for partition, seq in after.items()
-            if (latest := self._latest.get(partition)) and latest.follows <= seq < latest.last
-        }
 
         def ask(commands: Any) -> None:
             commands.hgetall(self._key("flags")).hgetall(self._key("kept"))
             for partition, seq in after.items():
-                start = f"{at_hand[partition].last if partition in at_hand else seq}-2"
-                commands.xrange(self._key(f"rows:{partition}"), start, "+", _ENTRIES_AT_ONCE)
+                commands.xrange(self._key(f"rows:{partition}"), f"{seq}-2", "+", _ENTRIES_AT_ONCE)
 
         flags, kept, *streams = self._atomically(ask)
         posted = {}
         for partition, entries in zip(after, streams, strict=True):
             flag = Flag.parse(text) if (text := flags.get(b"%d" % partition)) else Flag()
             rows = [pl.read_ipc_stream(fields[b"rows"]) for _, fields in entries]
-            if latest := at_hand.get(partition):
-                if flag.through < latest.last:  # Redis has lost them, and a replay may differ
-                    self._latest.pop(partition, None)
-                    return self.read(after)
-                rows.insert(0, latest.rows)
             posted[partition] = Posted(flag, rows, len(entries) < _ENTRIES_AT_ONCE)
         return posted, _to_cursors(kept)
 

@@ -1,6 +1,6 @@
 """The network-wide half of detection, on the one worker that owns partition 0.
 
-It merges all partitions' scored rows from Redis, as far as the lowest flag. Alerts are confirmed by
+It merges all partitions' scored rows, as far as the lowest flag. Alerts are confirmed by
 Kafka before the checkpoint that covers them, and the checkpoint before any offset is committed.
 
 A worker that has lost partition 0 may go on for a moment, beside its successor. Both are right as
@@ -14,9 +14,10 @@ import polars as pl
 
 from cellsight.errors import InputError
 from cellsight.live.cluster.alerts import send_alerts
-from cellsight.live.cluster.board import Board, Cursors, Flag
+from cellsight.live.cluster.board import Cursors, Flag
 from cellsight.live.cluster.checkpoints import Checkpoint, read_newest
 from cellsight.live.cluster.kafka import Sender, Topics
+from cellsight.live.cluster.relay import Relay
 from cellsight.live.detection import HEARTBEAT_NS, abandoned
 from cellsight.live.ordering import BEGINNING, NS_PER_US
 from cellsight.live.sieve import JUMP_US
@@ -30,7 +31,7 @@ CHECKPOINT_ROWS = 1 << 19
 """A checkpoint comes early after this many rows, so that Redis can let go of them."""
 
 _AHEAD_ROWS = 1 << 16
-"""A partition with so many waiting is ahead of the others, and the rest stays in Redis."""
+"""A partition with so many waiting is ahead of the others, and the rest stays where it is."""
 _TOO_LATE = "procedures too old to judge, which were only stored"
 
 
@@ -51,12 +52,12 @@ class Judging:
         self,
         station: Station,
         topics: Topics,
-        board: Board,
+        relay: Relay,
         sender: Sender,
         partitions: int,
         health: Health,
     ) -> None:
-        self._station, self._topics, self._board, self._health = station, topics, board, health
+        self._station, self._topics, self._relay, self._health = station, topics, relay, health
         self._partitions, self._sender = partitions, sender
         self._is_checkpoint = Every(station.settings.checkpoint_s, wait=True)
         self.has_sent = False
@@ -64,8 +65,9 @@ class Judging:
         self._restore()
 
     def _restore(self) -> None:
+        self._relay.reset(has_judge=True)
         # Before the checkpoints, so that the one which it stands for is among them.
-        self._kept = self._board.kept()
+        self._kept = self._relay.board.kept()
         newest = read_newest(self._topics, self._kept)
         self._model = self._station.models["storms"]
         self._judge = Judge(self._model)
@@ -119,7 +121,7 @@ class Judging:
 
     def _keep(self) -> None:
         cursors = self._cursors()
-        if self._board.keep(self._kept, cursors, self._finished_at):
+        if self._relay.keep(self._kept, cursors, self._finished_at):
             self._kept = cursors
 
     def _send(self, alerts: pl.DataFrame) -> None:
@@ -129,7 +131,7 @@ class Judging:
     def _refill(self) -> bool:
         """False if rows may be gone: a rival has checkpointed, or Redis has lost what it knew."""
         short = {n: it.last_read for n, it in self._lanes.items() if len(it.waiting) < _AHEAD_ROWS}
-        posted, kept = self._board.read(short)
+        posted, kept = self._relay.read(short)
         if kept != self._kept:
             return False
         for partition, (flag, frames, is_all) in posted.items():
@@ -141,7 +143,8 @@ class Judging:
                 rows = rows.filter(seq > seq.cum_max().shift(fill_value=0).clip(short[partition]))
                 lane.waiting = pl.concat([lane.waiting, rows]) if len(lane.waiting) else rows
                 flag = flag if is_all else Flag(seq[-1], flag.promised)
-            lane.flag = flag
+            # A replay's flag starts again from behind the rows that were read before it.
+            lane.flag = flag._replace(through=max(flag.through, lane.flag.through))
         return True
 
     def _judge_until(self, watermark: int) -> bool:

@@ -18,10 +18,11 @@ from confluent_kafka import (
 )
 
 from cellsight.errors import InputError
-from cellsight.live.cluster.board import Board, Flag
+from cellsight.live.cluster.board import Flag
 from cellsight.live.cluster.judging import CHECKPOINT_ROWS
 from cellsight.live.cluster.kafka import TIMEOUT_S, Topics
 from cellsight.live.cluster.partition import Partition, Resume
+from cellsight.live.cluster.relay import Relay
 from cellsight.live.notices import gap_alerts
 from cellsight.live.ordering import BEGINNING
 from cellsight.live.sources.health import Health
@@ -29,6 +30,8 @@ from cellsight.live.station import Station
 
 MAX_UNKEPT_ROWS = 2 * CHECKPOINT_ROWS
 """Of one partition, in Redis. Past this it waits for the others, so that Redis stays small."""
+MAX_UNREAD_ROWS = 1 << 18
+"""The same for a partition that is ahead on the judge's own worker: about 70 MB."""
 
 _BATCH_RECORDS = 150_000
 """In one step. A message may hold one record or thousands, so its size is learnt as they come."""
@@ -45,7 +48,7 @@ class _Owned:
     posted: Flag | None = None
     posted_at: float = 0
     unkept: deque[tuple[int, int]] = field(default_factory=deque)
-    """The last `seq` and the size of each batch in Redis."""
+    """The last `seq` and the size of each batch that no checkpoint covers."""
     is_paused: bool = False
 
 
@@ -65,10 +68,10 @@ class Listener(Protocol):
 
 class Share:
     def __init__(
-        self, station: Station, topics: Topics, board: Board, count: int, listener: Listener
+        self, station: Station, topics: Topics, relay: Relay, count: int, listener: Listener
     ) -> None:
         """The topic has `count` partitions."""
-        self._station, self._topics, self._board = station, topics, board
+        self._station, self._topics, self._relay = station, topics, relay
         self._partitions, self._listener = count, listener
         self.health = Health(topics.url)
         self._owned: dict[int, _Owned] = {}
@@ -124,7 +127,7 @@ class Share:
         return news
 
     def advance(self, news: News, number: int) -> bool:
-        """Take a partition's news, and post what that releases. False if Redis has lost it.
+        """Take a partition's news, and post what that releases. False if it must be replayed.
 
         Several threads may do this at once, each for a partition of its own.
         """
@@ -138,7 +141,7 @@ class Share:
             and time.monotonic() - owned.posted_at < _REPOST_S
         ):
             return True
-        if not self._board.post(number, owned.posted and owned.posted.through, flag, scored):
+        if not self._relay.post(number, owned.posted and owned.posted.through, flag, scored):
             return False
         owned.posted, owned.posted_at = flag, time.monotonic()
         if len(scored):
@@ -151,7 +154,7 @@ class Share:
             if is_posted:
                 self._throttle(number, self._owned[number])
             else:
-                _log.warning("Redis has lost partition %s: it is rebuilt from Kafka", number)
+                _log.warning("Redis lacks rows of partition %s: it is rebuilt from Kafka", number)
                 self._rewind(number)
         if records:
             count = sum(len(messages) for messages, _ in news.values())
@@ -165,7 +168,7 @@ class Share:
         return int(max(end - max(self._owned[number].partition.next_offset, 0), 0))
 
     def follow_checkpoint(self) -> None:
-        kept, offsets = self._board.kept(), []
+        kept, offsets = self._relay.board.kept(), []
         for number, owned in self._owned.items():
             while owned.unkept and owned.unkept[0][0] <= kept.get(number, BEGINNING):
                 owned.unkept.popleft()
@@ -191,6 +194,7 @@ class Share:
 
     def _throttle(self, number: int, owned: _Owned) -> None:
         is_full = sum(rows for _, rows in owned.unkept) > MAX_UNKEPT_ROWS
+        is_full |= self._relay.unread(number) > MAX_UNREAD_ROWS
         if is_full != owned.is_paused:
             owned.is_paused = is_full
             if is_full:
@@ -223,6 +227,7 @@ class Share:
         for it in taken:
             if owned := self._owned.pop(it.partition, None):
                 owned.partition.close()
+                self._relay.forget(it.partition)
                 self._station.store.procedures.gather(owned.partition.name, everything=True)
                 self._station.metrics.behind.pop(it.partition, None)
                 if owned.is_paused:
@@ -231,6 +236,7 @@ class Share:
             self._listener.stop_judging()
 
     def _own(self, number: int, resume: Resume) -> None:
+        self._relay.forget(number)
         name = f"{self._topics.records}[{number}]"
         self._owned[number] = _Owned(Partition(name, resume, self._station, self.health))
 

@@ -14,6 +14,7 @@ from cellsight.live.cluster.board import Board
 from cellsight.live.cluster.deputy import deputy
 from cellsight.live.cluster.judging import Judging
 from cellsight.live.cluster.kafka import Sender, StoppedError, Topics
+from cellsight.live.cluster.relay import Relay
 from cellsight.live.cluster.share import Share
 from cellsight.live.sources.health import Health
 from cellsight.live.station import Every, Station
@@ -36,13 +37,14 @@ class _Worker:
         # By the topic's id, so that a topic that is made anew finds nothing of the old one.
         prefix = f"{topics.group}:{described[topics.state].topic_id}"
         self._board = Board(station.settings.cluster, prefix, topics.stop)
+        self._relay = Relay(self._board)
         alerts = AlertReader(topics, str(described[topics.alerts].topic_id), station.store)
         self._alerts = stack.enter_context(closing(alerts))
         self._sender = Sender(topics)
         station.raise_misuse = self.send_now
         self._judging: Judging | None = None
         self._is_busy = self._is_crowded = False
-        self._share = Share(station, topics, self._board, self._partitions, self)
+        self._share = Share(station, topics, self._relay, self._partitions, self)
         stack.callback(self._share.close)
         self._deputy = stack.enter_context(deputy(station, topics))
         self._threads = stack.enter_context(ThreadPoolExecutor(_THREADS))
@@ -108,6 +110,7 @@ class _Worker:
 
     def stop_judging(self) -> None:
         self._judging = None
+        self._relay.reset(has_judge=False)
         self._deputy.hand_over()
 
     def send_now(self, alerts: pl.DataFrame) -> None:
@@ -123,7 +126,7 @@ class _Worker:
             self._judging = Judging(
                 self._station,
                 self._topics,
-                self._board,
+                self._relay,
                 self._sender,
                 self._partitions,
                 self._share.health,
