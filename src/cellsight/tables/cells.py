@@ -18,6 +18,9 @@ _MAX_KNOWN = 1 << 17
 
 _PADDING = " \t\r\n\0\u00a0\ufeff"
 
+Spellings = tuple[pl.Series, pl.Series]
+"""Cells that have been read, and their values."""
+
 
 @dataclass
 class Context:
@@ -30,8 +33,7 @@ class Context:
     """The last time that was read."""
     passed_over: str | None = None
     """The first cell that was left empty for want of a meaning, and why."""
-    known: tuple[pl.Series, pl.Series] | None = None
-    """Spellings that have been read, and their values."""
+    known: Spellings | None = None
 
 
 Kind = Callable[[pl.Series, Context], pl.Series]
@@ -94,20 +96,24 @@ def with_decimal_point(numbers: pl.Series, context: Context) -> pl.Series:
 def by_distinct(read: Kind) -> Kind:
     """For a column of few values: `read` sees each of them once, and its answers are kept."""
 
+    def learn(unknown: pl.Series, cells: pl.Series, context: Context) -> Spellings:
+        new = unknown.unique(maintain_order=True).drop_nulls()
+        try:
+            return new, read(new, context)
+        except BadCellError as bad:
+            raise BadCellError((cells == new[bad.index]).arg_true()[0], bad.cause) from None
+
     def kind(cells: pl.Series, context: Context) -> pl.Series:
         if isinstance(cells.dtype, pl.Categorical | pl.Enum | pl.Null):
             cells = cells.cast(pl.String)
         if context.known is None or len(context.known[0]) > _MAX_KNOWN:
-            context.known = cells.clear(), read(cells.clear(), context)
+            context.known = learn(cells, cells, context)
         spellings, meanings = context.known
         places = _places(cells, spellings)
         if places.null_count() > cells.null_count():
-            new = cells.filter(places.is_null()).drop_nulls().unique(maintain_order=True)
-            try:
-                meanings = pl.concat([meanings, read(new, context)], rechunk=True)
-            except BadCellError as bad:
-                raise BadCellError((cells == new[bad.index]).arg_true()[0], bad.cause) from None
-            context.known = (spellings := pl.concat([spellings, new], rechunk=True)), meanings
+            new, learnt = learn(cells.filter(places.is_null()), cells, context)
+            spellings = pl.concat([spellings, new], rechunk=True)
+            context.known = spellings, (meanings := pl.concat([meanings, learnt], rechunk=True))
             places = _places(cells, spellings)
         return meanings.gather(places)
 
