@@ -33,9 +33,9 @@ _NETWORK_CAUSES = (
     r"|internal|no.?established.?pfcp|request.?rejected\W*unspecified|\b50\d\b"
 )
 
-_kind = pl.col("procedure").cast(pl.Enum(PROCEDURES), strict=False).to_physical()
+_KIND = pl.col("procedure").cast(pl.Enum(PROCEDURES), strict=False).to_physical().cast(pl.Int64)
 _outcome, _session = pl.col("outcome"), pl.col("pdu_session_id")
-_about_session = _kind.is_between(ESTABLISH, RELEASE)
+_about_session = pl.col("kind").is_between(ESTABLISH, RELEASE)
 _network_at_fault = pl.col("cause").str.contains(_NETWORK_CAUSES).fill_null(_about_session)
 _rejected, _timed_out = _outcome.eq_missing("reject"), _outcome.eq_missing("timeout")
 # The SBI shows no more of a UE with the wrong key than that it gave up, and why.
@@ -43,7 +43,6 @@ _abandoned = _outcome.eq_missing("unknown") & pl.col("cause").is_not_null()
 _NUMBERS = {
     "clock": SETTLED.dt.epoch("us"),
     "began": pl.col("time").dt.epoch("us"),
-    "kind": _kind.cast(pl.Int64),
     "session": pl.when(_about_session, _session.is_between(1, LAST_SESSION_ID))
     .then(_session)
     .otherwise(0),
@@ -59,7 +58,7 @@ def to_events(procedures: pl.DataFrame) -> pl.DataFrame:
     `key` stands for the subscriber. `failed` is any attempt that did not get through, and `faulted`
     one for which the network itself is to blame.
     """
-    events = procedures.with_columns(**_NUMBERS)
+    events = procedures.with_columns(kind=_KIND).with_columns(**_NUMBERS)
     if any(events[name].has_nulls() for name in _NEEDED):
         events = events.drop_nulls(_NEEDED)
     return events.hstack([pl.Series("key", to_keys(events["subscriber"]))])

@@ -31,7 +31,7 @@ TRAITS = {
     # 5GMM causes 9 and 10: the network has forgotten the UE, as after an AMF's restart.
     "lost_context": pl.col("cause").str.contains("(?i)derived|implicit").fill_null(False),
     "is_routine": pl.col("registration_type")
-    .str.contains("(?i)mobility|periodic")
+    .str.contains_any(["mobility", "periodic"], ascii_case_insensitive=True)
     .fill_null(False),
 }
 """What the signals need to know of a row. Scorers work it out, since there can be many of them."""

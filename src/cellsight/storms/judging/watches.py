@@ -50,6 +50,9 @@ class Watch:
         self._hear(batch, sighting.explains, 0)
         if not len(members):
             return members
+        if not len(surging):  # then only the look-back needs any
+            times = batch["clock"][members]
+            members = members[times > times[-1] - self._look_back_us]
         rows, clock = batch.frame[COLUMNS][members], batch["clock"][members[surging]]
         pauses = np.flatnonzero(np.diff(clock) > quiet_us(self.name)) + 1
         start = 0
