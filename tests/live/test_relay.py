@@ -35,11 +35,29 @@ def read(reader, after):
 
 
 def test_the_judge_reads_redis_and_then_what_is_at_hand(relay):
-    assert read(relay, 0) == (Flag(10), [10])
     assert relay.unread(0) == 2
-    assert read(relay, 10) == (Flag(30), [20, 30])
+    assert read(relay, 0) == (Flag(30), [10, 20, 30])
     assert relay.unread(0) == 0
     assert read(relay, 30) == (Flag(30), [])
+
+
+def test_what_is_at_hand_waits_for_a_long_backlog_in_redis(board):
+    relay = Relay(board)
+    for seq in range(1, 41):
+        if seq == 30:
+            relay.reset(has_judge=True)
+        assert post(relay, seq - 1 or None, seq)
+
+    assert read(relay, 0)[1] == list(range(1, 17))
+    assert read(relay, 16) == (Flag(40), list(range(17, 41)))
+
+
+def test_it_is_replayed_if_redis_drops_the_rows_before_it(relay, board):
+    assert board.keep({}, {0: 5}, None)
+    assert board.keep({0: 5}, {0: 0}, None)
+
+    assert read(relay, 0) == (Flag(), [])
+    assert not post(relay, 30, 40)
 
 
 def test_a_successor_would_wait_for_the_rows_that_redis_never_had(relay, board):

@@ -11,13 +11,13 @@ from threading import Lock
 import polars as pl
 
 from cellsight.live.cluster.board import Board, Cursors, Flag, Posted
-from cellsight.live.ordering import NO_ROWS
+from cellsight.live.ordering import BEGINNING, NO_ROWS
 
 
 @dataclass
 class _Tray:
     follows: int
-    """The partition's rows up to this `seq` went through Redis."""
+    """The partition's rows up to this `seq` went through Redis, and are yet to be read there."""
     flag: Flag
     rows: list[pl.DataFrame] = field(default_factory=list)
 
@@ -58,13 +58,19 @@ class Relay:
 
     def read(self, after: Cursors) -> tuple[dict[int, Posted], Cursors]:
         """As `Board.read`, but rows that go by hand are given only once."""
-        at_hand = {}
-        for partition, seq in after.items():
-            if (tray := self._trays.get(partition)) and tray.follows <= seq:
+        trays = {n: tray for n in after if (tray := self._trays.get(n))}
+        posted, kept = self.board.read(
+            {n: seq for n, seq in after.items() if n not in trays or trays[n].follows}
+        )
+        for partition, tray in trays.items():
+            earlier = posted.get(partition, Posted(Flag(), [], is_all=True))
+            if earlier.flag.through < tray.follows:  # Redis has dropped them since
+                self.forget(partition)
+            elif earlier.is_all:
                 with self._lock:
-                    at_hand[partition], tray.rows = Posted(tray.flag, tray.rows, is_all=True), []
-        posted, kept = self.board.read({n: seq for n, seq in after.items() if n not in at_hand})
-        return posted | at_hand, kept
+                    posted[partition] = Posted(tray.flag, earlier.rows + tray.rows, is_all=True)
+                    tray.follows, tray.rows = BEGINNING, []
+        return posted, kept
 
     def keep(self, before: Cursors, cursors: Cursors, finished_at: int | None) -> bool:
         """As `Board.keep`. The flags of the partitions that go by hand follow."""
