@@ -10,7 +10,7 @@ import polars as pl
 from cellsight import InputError, slices, storms
 from cellsight.files import Source
 from cellsight.learning import Model
-from cellsight.live.cluster.messages import PROCEDURES, Envelope, UnreadableError, pack, unpack
+from cellsight.live.cluster.messages import PROCEDURES, Envelope, Packer, UnreadableError, unpack
 from cellsight.live.ordering import Sequencer
 from cellsight.radio import records
 from cellsight.signalling.survey import survey
@@ -64,7 +64,7 @@ def messages(path: Path) -> None:
     header, _, value = path.read_bytes().partition(b"\n")
     with suppress(ValueError, pl.exceptions.PolarsError):
         envelope = Envelope.model_validate_json(header)
-        _, value = next(pack(_csv_rows(value, envelope.holds)))
+        _, value = next(Packer().pack(_csv_rows(value, envelope.holds)))
         header = envelope.header_for(value)
     try:
         envelope, rows = unpack(header, value)

@@ -17,7 +17,7 @@ import polars as pl
 from cellsight.errors import InputError
 from cellsight.files import report_losses
 from cellsight.live.cluster.kafka import Sender, StoppedError, Topics
-from cellsight.live.cluster.messages import HEADER, Envelope, SourceReport, pack
+from cellsight.live.cluster.messages import HEADER, Envelope, Packer, SourceReport
 from cellsight.live.cluster.routing import Router
 from cellsight.live.monitoring import Metrics
 from cellsight.live.ordering import BEGINNING, NO_ROWS
@@ -43,7 +43,7 @@ class _Collector:
         ).hexdigest()
         self._partitions = len(topics.create(topics.records)[topics.records].partitions)
         self._router, self.sender = Router(self._partitions), Sender(topics)
-        self._is_heartbeat = Every(_HEARTBEAT_S)
+        self._packer, self._is_heartbeat = Packer(), Every(_HEARTBEAT_S)
         self.through = BEGINNING
 
     def send_procedures(self, stretch: Stretch, *, is_last: bool = False) -> None:
@@ -53,7 +53,7 @@ class _Collector:
             return
         self.through, routed = stretch.through, self._router.route(stretch.rows)
         for partition in range(self._partitions):
-            parts = list(pack(routed.get(partition, NO_ROWS)))
+            parts = list(self._packer.pack(routed.get(partition, NO_ROWS)))
             for number, (rows, value) in enumerate(parts, start=1):
                 is_final = number == len(parts)
                 through = stretch.through if is_final else rows["seq"][-1]
@@ -78,10 +78,10 @@ class _Collector:
     def send_radio(self, source: str, batches: Iterator[pl.DataFrame]) -> None:
         """A source keeps to one partition: the paper's windows mix all of its UEs."""
         envelope = Envelope(holds="radio", sender=f"{self._host}:{source}")
-        speed, key = self._settings.speed, envelope.sender
+        speed, key, packer = self._settings.speed, envelope.sender, Packer()
         self._send(b"", envelope.model_copy(update={"is_first": True}), key=key)
         for records in paced(batches, speed, self._topics.stop) if speed else batches:
-            for _, value in pack(records):
+            for _, value in packer.pack(records):
                 self._send(value, envelope, key=key)
         self._send(b"", envelope.model_copy(update={"is_last": True}), key=key)
 

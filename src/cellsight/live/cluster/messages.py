@@ -20,7 +20,8 @@ HEADER = "cellsight"
 
 MAX_BYTES = 900_000
 """Under a broker's default limit of 1 MB for a message."""
-_USUAL_ROWS = 16_384
+_AIMED_SHARE = 0.95
+_MOST_PACKED = 32_768
 MAX_ROWS = 1 << 21
 """Parquet can claim any number in a few bytes. Only the echoes of one link could come near it."""
 
@@ -64,20 +65,27 @@ class Envelope(BaseModel):
         return self.model_copy(update={"crc32": crc32(value)}).model_dump_json().encode()
 
 
-def pack(rows: pl.DataFrame) -> Iterator[tuple[pl.DataFrame, bytes]]:
-    """The rows in parts that fit a message, at least one. Rows of one `seq` stay together."""
-    size = _USUAL_ROWS
-    while True:
-        count = min(size, len(rows))
-        if count and "seq" in rows:
-            count = rows["seq"].search_sorted(rows["seq"][count - 1], "right")
-        value = to_parquet(rows[:count], "zstd") if count else b""
-        if len(value) > MAX_BYTES and size > 1:
-            size //= 2
-            continue
-        yield rows[:count], value
-        if (rows := rows[count:]).is_empty():
-            return
+class Packer:
+    """Fills messages, since a worker pays for each. It learns how many rows fit."""
+
+    def __init__(self) -> None:
+        self._fitting = _MOST_PACKED
+
+    def pack(self, rows: pl.DataFrame) -> Iterator[tuple[pl.DataFrame, bytes]]:
+        """The rows in parts that fit a message, at least one. Rows of one `seq` stay together."""
+        while True:
+            count = tried = min(self._fitting, len(rows))
+            if count and "seq" in rows:
+                count = rows["seq"].search_sorted(rows["seq"][count - 1], "right")
+            value = to_parquet(rows[:count], "zstd") if count else b""
+            if len(value) > MAX_BYTES or tried == self._fitting:
+                fitting = int(tried * _AIMED_SHARE * MAX_BYTES / len(value))
+                self._fitting = min(max(fitting, 1), _MOST_PACKED)
+            if len(value) > MAX_BYTES and tried > 1:
+                continue
+            yield rows[:count], value
+            if (rows := rows[count:]).is_empty():
+                return
 
 
 def unpack(header: Any, value: bytes | None) -> tuple[Envelope, pl.DataFrame | None]:

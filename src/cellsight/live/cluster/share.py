@@ -35,7 +35,7 @@ MAX_UNREAD_ROWS = 1 << 18
 
 _BATCH_RECORDS = 150_000
 """In one step. A message may hold one record or thousands, so its size is learnt as they come."""
-_FEWEST_MESSAGES = 16
+_FEWEST_MESSAGES = 8
 _REPOST_S = 1
 """An unchanged flag is posted this often all the same, to notice a Redis that has lost it."""
 
