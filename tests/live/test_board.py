@@ -56,6 +56,17 @@ def test_rows_are_read_once_whoever_posts_them_again(board):
     assert read(board, 20) == (30, [30])
 
 
+def test_a_backlog_of_large_posts_is_read_a_little_at_a_time(board):
+    for start in range(0, 200_000, 20_000):
+        post(board, start or None, *range(start + 1, start + 20_001))
+
+    for after in range(0, 200_000, 40_000):
+        _, frames, is_all = board.read({0: after})[0][0]
+        assert pl.concat(frames)["seq"].to_list() == list(range(after + 1, after + 40_001))
+        assert not is_all
+    assert board.read({0: 200_000})[0][0] == (Flag(200_000), [], True)
+
+
 def test_no_post_follows_rows_that_redis_has_lost(board, url):
     post(board, None, 10)
     redis.Redis.from_url(url).flushall()

@@ -4,6 +4,7 @@ For each partition it holds a flag, "processed up to", and the scored rows that 
 checkpoint does not yet cover. Every write is idempotent, since one that times out is repeated.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import partial
 from threading import Event
@@ -17,7 +18,8 @@ from cellsight.live.ordering import BEGINNING
 from cellsight.settings import Cluster
 from cellsight.tables.writing import to_json_lines
 
-_ENTRIES_AT_ONCE = 16
+_ENTRIES_AT_ONCE, _ROWS_AT_ONCE = 16, 1 << 15
+"""A read of a partition ends at either: an entry may hold one row, or a hundred thousand."""
 
 # Numbers are compared as text of one width: Lua's own have only 53 bits.
 _POST = """
@@ -63,6 +65,7 @@ class Board:
             # Rows could go while their flag stayed, and nothing would notice.
             raise InputError("Redis", "may evict any key: set its maxmemory-policy to noeviction")
         self._post = self._server.client.register_script(_POST)
+        self._at_once = defaultdict[int, int](lambda: _ENTRIES_AT_ONCE)
 
     def post(self, partition: int, since: int | None, flag: Flag, scored: pl.DataFrame) -> bool:
         """Add what follows `since`. False if what came before is neither here nor kept."""
@@ -87,14 +90,20 @@ class Board:
         def ask(commands: Any) -> None:
             commands.hgetall(self._key("flags")).hgetall(self._key("kept"))
             for partition, seq in after.items():
-                commands.xrange(self._key(f"rows:{partition}"), f"{seq}-2", "+", _ENTRIES_AT_ONCE)
+                stream = self._key(f"rows:{partition}")
+                commands.xrange(stream, f"{seq}-2", "+", self._at_once[partition])
 
         flags, kept, *streams = self._atomically(ask)
         posted = {}
         for partition, entries in zip(after, streams, strict=True):
             flag = Flag.parse(text) if (text := flags.get(b"%d" % partition)) else Flag()
-            rows = [pl.read_ipc_stream(fields[b"rows"]) for _, fields in entries]
-            posted[partition] = Posted(flag, rows, len(entries) < _ENTRIES_AT_ONCE)
+            rows, asked = [], self._at_once.pop(partition)
+            for _, fields in entries:
+                rows.append(pl.read_ipc_stream(fields[b"rows"]))
+                if sum(map(len, rows)) >= _ROWS_AT_ONCE:
+                    self._at_once[partition] = len(rows)
+                    break
+            posted[partition] = Posted(flag, rows, is_all=len(rows) == len(entries) < asked)
         return posted, _to_cursors(kept)
 
     def kept(self) -> Cursors:
