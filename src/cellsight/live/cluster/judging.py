@@ -24,7 +24,7 @@ from cellsight.live.sieve import JUMP_US
 from cellsight.live.sources.health import Health
 from cellsight.live.station import Every, Station
 from cellsight.store.incidents import alert_table
-from cellsight.storms.detector import Judge
+from cellsight.storms.detector import BATCH_ROWS, Judge
 from cellsight.storms.incidents import Alert
 
 CHECKPOINT_ROWS = 1 << 19
@@ -148,6 +148,15 @@ class Judging:
         return True
 
     def _judge_until(self, watermark: int) -> bool:
+        """A batch at a time, since merging copies the rows twice."""
+        each, reached, has_judged = BATCH_ROWS // len(self._lanes), None, False
+        while reached != watermark:
+            long = [it.waiting for it in self._lanes.values() if len(it.waiting) > each]
+            reached = min([watermark, *(rows["seq"][each] for rows in long)])
+            has_judged |= self._judge_batch(reached)
+        return has_judged
+
+    def _judge_batch(self, watermark: int) -> bool:
         ready = []
         for lane in self._lanes.values():
             if len(lane.waiting):
