@@ -43,8 +43,8 @@ def running(verb, *sources, **options):
         run.result()
 
 
-def start(*arguments, prefix=(), **options):
-    command = [*prefix, sys.executable, "-m", "cellsight", *map(str, arguments)]
+def start(*arguments, prefix=(), module="cellsight", **options):
+    command = [*prefix, sys.executable, "-m", module, *map(str, arguments)]
     return subprocess.Popen(command, **options)
 
 

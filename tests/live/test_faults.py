@@ -23,11 +23,11 @@ from tests.live.running import (
 
 
 @contextmanager
-def processes():
+def processes(module="cellsight"):
     started = []
 
     def spawn(*arguments):
-        started.append(start(*arguments, "--exit-at-end"))
+        started.append(start(*arguments, "--exit-at-end", module=module))
         return started[-1]
 
     try:
@@ -93,7 +93,7 @@ def test_a_cluster_in_which_everything_fails(
     }.items():
         monkeypatch.setenv(f"CELLSIGHT_{name}", str(value))
 
-    with processes() as spawn:
+    with processes("tests.live.crowded" if fault_seed % 2 else "cellsight") as spawn:
 
         def add_worker():
             workers.append(spawn("watch", url, "--data", data, "--alerts", alerts))

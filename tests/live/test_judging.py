@@ -40,6 +40,7 @@ class Court:
 
     def judge(self, *, is_owner=False):
         sender, relay = Sender(self.topics), self.owner if is_owner else Relay(self.board)
+        self.owner.may_withhold = is_owner
         return Judging(self.station, self.topics, relay, sender, 1, Health("test"))
 
     def post(self, seconds, state="flowing"):
@@ -47,7 +48,7 @@ class Court:
         through = self.start + seconds * 10**9
         is_new = pl.col("seq").is_between(self.posted or BEGINNING, through, "right")
         flag, rows = Flag(through, through, state), self.scored.filter(is_new)
-        self.posted = through if self.owner.post(0, self.posted, flag, rows) else None
+        self.posted = through if self.owner.post(0, self.posted, flag, rows, False) else None
 
     def hear(self, judge, seconds):
         self.post(seconds)
@@ -103,13 +104,24 @@ def test_a_judge_that_wakes_up_behind_its_successor(court, servers, hour, alerts
     assert_each_told_once(alerts, storms.detect(hour))
 
 
-@pytest.mark.parametrize("is_owner_next", [False, True])
-def test_rows_that_went_by_hand_to_a_judge_that_is_gone(court, hour, alerts, is_owner_next):
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_rows_that_went_by_hand_to_a_judge_that_is_gone(court, hour, alerts, is_killed):
     old = court.judge(is_owner=True)
     court.advance(old, BEFORE_A_STORM)
     court.hear(old, WITHIN_IT)
-    court.owner.reset(has_judge=False)
-    court.finish(court.judge(is_owner=is_owner_next))
+    if is_killed:
+        court.owner, court.posted = Relay(court.board), None
+    court.finish(court.judge())
+    assert_each_told_once(alerts, storms.detect(hour))
+
+
+def test_a_replay_that_ends_before_the_flag_that_went_by_hand(court, hour, alerts):
+    """A quiet partition's flag runs on with the clock, so a replay's may stop short of it."""
+    judge = court.judge(is_owner=True)
+    court.hear(judge, WITHIN_IT)
+    court.hear(judge, 3705)
+    court.posted = None
+    court.finish(judge)
     assert_each_told_once(alerts, storms.detect(hour))
 
 

@@ -31,7 +31,7 @@ def relay(board):
 def share(cluster, data, relay):
     """Its partition 0 has been read to the end."""
     produce(cluster, *loop(IMSI, time.time() - 4, 3), partition=0)
-    settings = load_settings(sources=[cluster], data=data, lateness_s=0)
+    settings = load_settings(sources=[cluster], data=data, lateness_s=0, idle_s=600)
     topics = Topics(cluster, settings, Event())
     with closing(Share(Station(settings), topics, relay, 3, Mock())) as share:
         wait_for(lambda: step(share) and share.health.records)
@@ -70,16 +70,20 @@ def test_nor_is_a_partition_that_is_held_back(share, board, monkeypatch):
     assert through(share) > before
 
 
-def test_a_partition_waits_for_its_own_judge_to_read(share, relay, cluster, monkeypatch):
-    monkeypatch.setattr("cellsight.live.cluster.share.MAX_UNREAD_ROWS", 0)
-    relay.reset(has_judge=True)
-    step(share)
-    produce(cluster, *loop(IMSI, time.time() - 4, 3), partition=0)
-    wait_for(lambda: step(share) is not None and share.is_held_back)
+def test_late_records_are_never_withheld_from_redis(share, relay, board, cluster):
+    def rows_in_redis_after(seconds):
+        heard = share.health.records
+        produce(cluster, {"imsi": IMSI, "time": time.time() + seconds}, partition=0)
+        wait_for(lambda: step(share) and share.health.records > heard and not waiting())
+        return sum(map(len, board.read({0: 0})[0][0].rows))
 
-    assert relay.read({0: through(share)})[0][0].rows
-    share.follow_checkpoint()
-    assert not share.is_held_back
+    def waiting():
+        return len(share.partitions[0]._sequencer)
+
+    relay.may_withhold = True
+    before = rows_in_redis_after(3)
+    assert rows_in_redis_after(30) == before
+    assert rows_in_redis_after(-20) == 6
 
 
 def test_a_long_backlog_of_heartbeats(share, cluster):

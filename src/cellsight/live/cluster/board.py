@@ -138,7 +138,7 @@ class Board:
         )
         flags = list(map(Flag.parse, flags))
         has_ended = bool(finished_at) and {flag.state for flag in flags} == {"ended"}
-        return has_ended and int(finished_at) == max(flag.through for flag in flags)
+        return has_ended and int(finished_at) >= max(flag.through for flag in flags)
 
     def show(self, still_open: pl.DataFrame) -> None:
         """Replace the hash of open incidents: JSON by id."""

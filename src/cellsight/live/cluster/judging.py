@@ -65,7 +65,6 @@ class Judging:
         self._restore()
 
     def _restore(self) -> None:
-        self._relay.reset(has_judge=True)
         # Before the checkpoints, so that the one which it stands for is among them.
         self._kept = self._relay.board.kept()
         newest = read_newest(self._topics, self._kept)
@@ -121,7 +120,7 @@ class Judging:
 
     def _keep(self) -> None:
         cursors = self._cursors()
-        if self._relay.keep(self._kept, cursors, self._finished_at):
+        if self._relay.board.keep(self._kept, cursors, self._finished_at):
             self._kept = cursors
 
     def _send(self, alerts: pl.DataFrame) -> None:

@@ -63,6 +63,8 @@ class Partition:
         self.reported: dict[str, Health] = {}
         """The collectors' own sources, as they last described them."""
         self.is_at_end = False
+        self.was_late = False
+        """Whether the last release began with rows that had missed their turn."""
         self.caught_up_at = time.monotonic()
         """When the worker last found that no message was waiting for it."""
         self._station, self._health, settings = station, health, station.settings
@@ -99,7 +101,9 @@ class Partition:
         """Store and score the rows that the watermark has passed."""
         promised = max((it.through for it in self._collectors.values()), default=BEGINNING)
         limit, state = self._limit()
+        next_seq = self._sequencer.through + 1
         rows = self._sequencer.take(limit)
+        self.was_late = not rows.is_empty() and rows["seq"][0] == next_seq
         flag = Flag(max(self._sequencer.through, promised * (limit is None)), promised, state)
         own = without_echoes(rows)
         self.storing.add(own)

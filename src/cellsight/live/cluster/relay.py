@@ -1,84 +1,78 @@
 """Scored rows on their way to the judge: through Redis or, if it is on this worker, by hand.
 
-Rows that go by hand are never encoded, and Redis's flag stays behind them until a checkpoint covers
-them. If the judge starts again or moves before that, Redis refuses the next post for the gap that
-it would leave, and the partition is replayed from Kafka.
+A crowded worker withholds from Redis the rows that its own judge takes, and a checkpoint usually
+covers them before they would be encoded. Redis's flag stays behind them, as flowing, so that after
+a crash the next judge waits for their replay.
 """
 
-from dataclasses import dataclass, field
-from threading import Lock
+from typing import NamedTuple
 
 import polars as pl
 
 from cellsight.live.cluster.board import Board, Cursors, Flag, Posted
 from cellsight.live.ordering import BEGINNING, NO_ROWS
 
+MAX_WITHHELD_ROWS = 3 << 18
+"""Of all partitions: about 200 MB, and half as many again as lie between two checkpoints."""
 
-@dataclass
-class _Tray:
+
+class _Withheld(NamedTuple):
+    """All of a partition's rows after `follows`, as far as `flag`."""
+
     follows: int
-    """The partition's rows up to this `seq` went through Redis, and are yet to be read there."""
     flag: Flag
-    rows: list[pl.DataFrame] = field(default_factory=list)
+    frames: list[pl.DataFrame]
 
 
 class Relay:
     def __init__(self, board: Board) -> None:
         self.board = board
-        self._has_judge = False
-        self._trays: dict[int, _Tray] = {}
-        self._lock = Lock()
+        self.may_withhold = False
+        self._withheld: dict[int, _Withheld] = {}
+        self._kept: Cursors = {}
 
-    def reset(self, *, has_judge: bool) -> None:
-        """A judge starts here from a checkpoint, or has left."""
-        self._has_judge, self._trays = has_judge, {}
+    def post(
+        self, partition: int, since: int | None, flag: Flag, scored: pl.DataFrame, is_late: bool
+    ) -> bool:
+        """As `Board.post`. Threads may call this beside the judge, each for its own partition.
+
+        A batch that `is_late` is never withheld: a replay would give its rows an earlier `seq`.
+        """
+        if since is None:
+            self.forget(partition)
+            return self.board.post(partition, None, flag, scored)
+        follows, _, frames = self._withheld.get(partition, (since, flag, []))
+        frames = [*frames, scored] if len(scored) else frames
+        if self.may_withhold and flag.state == "flowing" and not (is_late or self._is_full()):
+            follows = max(follows, self._kept.get(partition, BEGINNING))
+            self._withheld[partition] = _Withheld(follows, flag, _after(frames, follows))
+            return self.board.post(partition, follows, Flag(follows, flag.promised), NO_ROWS)
+        self.forget(partition)
+        for rows in frames[:-1]:
+            if not self.board.post(partition, follows, Flag(last := rows["seq"][-1]), rows):
+                return False
+            follows = last
+        return self.board.post(partition, follows, flag, frames[-1] if frames else NO_ROWS)
 
     def forget(self, partition: int) -> None:
-        """Its rows will come again, from a replay here or on another worker."""
-        self._trays.pop(partition, None)
-
-    def post(self, partition: int, since: int | None, flag: Flag, scored: pl.DataFrame) -> bool:
-        """As `Board.post`. Threads may call this beside the judge, each for its own partition."""
-        if not self._has_judge:
-            return self.board.post(partition, since, flag, scored)
-        if tray := self._trays.get(partition):
-            with self._lock:
-                tray.rows += [scored] if len(scored) else []
-                tray.flag = flag
-            return True
-        # As flowing from now on, or a successor would not wait for the rows that Redis never had.
-        is_posted = self.board.post(partition, since, flag._replace(state="flowing"), scored)
-        if is_posted:
-            self._trays[partition] = _Tray(flag.through, flag)
-        return is_posted
-
-    def unread(self, partition: int) -> int:
-        """How many of its rows wait in this worker's memory."""
-        return sum(map(len, tray.rows)) if (tray := self._trays.get(partition)) else 0
+        self._withheld.pop(partition, None)
 
     def read(self, after: Cursors) -> tuple[dict[int, Posted], Cursors]:
-        """As `Board.read`, but rows that go by hand are given only once."""
-        trays = {n: tray for n in after if (tray := self._trays.get(n))}
-        posted, kept = self.board.read(
-            {n: seq for n, seq in after.items() if n not in trays or trays[n].follows}
-        )
-        for partition, tray in trays.items():
-            earlier = posted.get(partition, Posted(Flag(), [], is_all=True))
-            if earlier.flag.through < tray.follows:  # Redis has dropped them since
-                self.forget(partition)
-            elif earlier.is_all:
-                with self._lock:
-                    posted[partition] = Posted(tray.flag, earlier.rows + tray.rows, is_all=True)
-                    tray.follows, tray.rows = BEGINNING, []
-        return posted, kept
+        """As `Board.read`, followed by what is withheld."""
+        withheld = self._withheld.copy()
+        posted, self._kept = self.board.read(after)
+        for partition, (flag, rows, is_all) in list(posted.items()):
+            if (own := withheld.get(partition)) and is_all and flag.through >= own.follows:
+                furthest = own.flag._replace(through=max(flag.through, own.flag.through))
+                posted[partition] = Posted(
+                    furthest, rows + _after(own.frames, after[partition]), is_all
+                )
+        return posted, self._kept
 
-    def keep(self, before: Cursors, cursors: Cursors, finished_at: int | None) -> bool:
-        """As `Board.keep`. The flags of the partitions that go by hand follow."""
-        if not self.board.keep(before, cursors, finished_at):
-            return False
-        for partition, tray in list(self._trays.items()):
-            cursor, flag = cursors[partition], tray.flag
-            if flag.state != "ended" or flag.through > cursor:
-                flag = Flag(cursor, flag.promised)
-            self.board.post(partition, cursor, flag, NO_ROWS)
-        return True
+    def _is_full(self) -> bool:
+        withheld = list(self._withheld.values())
+        return sum(len(rows) for it in withheld for rows in it.frames) > MAX_WITHHELD_ROWS
+
+
+def _after(frames: list[pl.DataFrame], seq: int) -> list[pl.DataFrame]:
+    return [rows for rows in frames if rows["seq"][-1] > seq]

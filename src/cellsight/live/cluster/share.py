@@ -30,8 +30,6 @@ from cellsight.live.station import Station
 
 MAX_UNKEPT_ROWS = 2 * CHECKPOINT_ROWS
 """Of one partition, in Redis. Past this it waits for the others, so that Redis stays small."""
-MAX_UNREAD_ROWS = 1 << 18
-"""The same for a partition that is ahead on the judge's own worker: about 70 MB."""
 
 _BATCH_RECORDS = 150_000
 """In one step. A message may hold one record or thousands, so its size is learnt as they come."""
@@ -127,7 +125,7 @@ class Share:
         return news
 
     def advance(self, news: News, number: int) -> bool:
-        """Take a partition's news, and post what that releases. False if it must be replayed.
+        """Take a partition's news, and post what that releases. False if Redis has lost it.
 
         Several threads may do this at once, each for a partition of its own.
         """
@@ -141,7 +139,8 @@ class Share:
             and time.monotonic() - owned.posted_at < _REPOST_S
         ):
             return True
-        if not self._relay.post(number, owned.posted and owned.posted.through, flag, scored):
+        since = owned.posted and owned.posted.through
+        if not self._relay.post(number, since, flag, scored, owned.partition.was_late):
             return False
         owned.posted, owned.posted_at = flag, time.monotonic()
         if len(scored):
@@ -154,7 +153,7 @@ class Share:
             if is_posted:
                 self._throttle(number, self._owned[number])
             else:
-                _log.warning("Redis lacks rows of partition %s: it is rebuilt from Kafka", number)
+                _log.warning("Redis has lost partition %s: it is rebuilt from Kafka", number)
                 self._rewind(number)
         if records:
             count = sum(len(messages) for messages, _ in news.values())
@@ -194,7 +193,6 @@ class Share:
 
     def _throttle(self, number: int, owned: _Owned) -> None:
         is_full = sum(rows for _, rows in owned.unkept) > MAX_UNKEPT_ROWS
-        is_full |= self._relay.unread(number) > MAX_UNREAD_ROWS
         if is_full != owned.is_paused:
             owned.is_paused = is_full
             if is_full:
@@ -236,7 +234,6 @@ class Share:
             self._listener.stop_judging()
 
     def _own(self, number: int, resume: Resume) -> None:
-        self._relay.forget(number)
         name = f"{self._topics.records}[{number}]"
         self._owned[number] = _Owned(Partition(name, resume, self._station, self.health))
 

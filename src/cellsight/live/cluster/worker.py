@@ -57,6 +57,7 @@ class _Worker:
         share, heard = self._share, self._share.health.records
         news = share.fetch(0 if self._is_busy else _WAIT_S)
         numbers, advance = list(share.partitions), partial(share.advance, news)
+        self._relay.may_withhold = self._is_crowded and self._judging is not None
         if self._is_crowded:
             advancing = self._threads.map(advance, numbers)
             self._judge()  # what the step before has posted, meanwhile
@@ -110,7 +111,6 @@ class _Worker:
 
     def stop_judging(self) -> None:
         self._judging = None
-        self._relay.reset(has_judge=False)
         self._deputy.hand_over()
 
     def send_now(self, alerts: pl.DataFrame) -> None:

@@ -1,0 +1,8 @@
+"""The command, with workers that act as under heavy load however little they are given."""
+
+from cellsight.cli import main
+from cellsight.live.cluster import worker
+
+if __name__ == "__main__":
+    worker._CROWDED_RECORDS = worker._UNSAVED_S = 0
+    main()
