@@ -64,6 +64,19 @@ def test_redis_gets_all_that_was_withheld(relay, board, monkeypatch, cause):
     assert read(board, 0) == read(relay, 0) == (Flag(40, state=state), [10, 20, 30, 40])
 
 
+def test_no_frame_that_the_judge_may_be_reading_is_locked_for_writing(relay, monkeypatch):
+    shared, written, write = relay.read({0: 10})[0][0].rows, [], pl.DataFrame.write_ipc_stream
+    monkeypatch.setattr(
+        pl.DataFrame,
+        "write_ipc_stream",
+        lambda rows, *rest, **options: written.append(rows) or write(rows, *rest, **options),
+    )
+    assert post(relay, 30, 40, state="ended")
+
+    assert (len(shared), len(written)) == (2, 3)
+    assert not {id(rows) for rows in shared} & {id(rows) for rows in written}
+
+
 def test_but_not_what_a_checkpoint_has_covered(relay, board):
     assert board.keep({}, {0: 25}, None)
     read(relay, 25)

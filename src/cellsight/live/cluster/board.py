@@ -71,7 +71,9 @@ class Board:
         """Add what follows `since`. False if what came before is neither here nor kept."""
         content, last = b"", BEGINNING
         if len(scored):
-            content = scored.write_ipc_stream(None, compression="lz4").getvalue()
+            # A clone, since Polars locks a frame that it writes and then waits for the GIL. A judge
+            # that held the GIL to look at the same frame would wait for ever.
+            content = scored.clone().write_ipc_stream(None, compression="lz4").getvalue()
             last = scored["seq"][-1]
         arguments: list[int | str | bytes] = [
             partition,
