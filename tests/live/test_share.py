@@ -93,6 +93,16 @@ def test_a_long_backlog_of_heartbeats(share, cluster):
     wait_for(lambda: step(share) and share.health.records > heard)
 
 
+def test_a_client_that_hangs_in_closing_does_not_keep_the_worker(share, monkeypatch):
+    is_over = Event()
+    with monkeypatch.context() as patch:
+        patch.setattr("cellsight.live.cluster.kafka._LEAVING_S", 0.1)
+        patch.setattr(share, "_consumer", Mock(close=is_over.wait))
+        share.close()
+    is_over.set()
+    assert not share.partitions
+
+
 def test_librdkafka_s_one_option_with_an_underscore(cluster):
     options = {"kafka_options": {"log_level": 3, "client_id": "tap"}}
     topics = Topics(cluster, load_settings(cluster=options), Event())

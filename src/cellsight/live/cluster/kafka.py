@@ -4,8 +4,8 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from threading import Event
+from contextlib import contextmanager, suppress
+from threading import Event, Thread
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
@@ -28,6 +28,7 @@ TIMEOUT_S = 15
 MAX_CHECKPOINT_BYTES = 1 << 26
 """A storm of 100,000 offenders takes about a tenth of this."""
 
+_LEAVING_S = 5
 _REPEAT_LOG_S = 30
 _NAME = re.compile(r"[\w.-]{1,100}", re.ASCII)
 _EXAMPLE = "kafka://HOST:PORT/TOPIC"
@@ -217,6 +218,20 @@ class Sender:
 
     def _delivered(self, error: KafkaError | None, _: Message) -> None:
         self._failure = self._failure or error
+
+
+def leave_group(member: Consumer) -> None:
+    """librdkafka's `close` may never return if a rebalance overtakes it, as when two leave at once.
+
+    The group then drops this member when its session ends, and nothing else depends on it.
+    """
+
+    def close() -> None:
+        with suppress(KafkaException, InputError):
+            member.close()
+
+    (closing := Thread(target=close, daemon=True)).start()
+    closing.join(_LEAVING_S)
 
 
 def read_last(topics: Topics, topic: str, count: int) -> list[bytes]:

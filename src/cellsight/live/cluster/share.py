@@ -20,7 +20,7 @@ from confluent_kafka import (
 from cellsight.errors import InputError
 from cellsight.live.cluster.board import Flag
 from cellsight.live.cluster.judging import CHECKPOINT_ROWS
-from cellsight.live.cluster.kafka import TIMEOUT_S, Topics
+from cellsight.live.cluster.kafka import TIMEOUT_S, Topics, leave_group
 from cellsight.live.cluster.partition import Partition, Resume
 from cellsight.live.cluster.relay import Relay
 from cellsight.live.notices import gap_alerts
@@ -95,7 +95,10 @@ class Share:
 
     def close(self) -> None:
         self._is_leaving = True
-        self._consumer.close()
+        try:
+            self._give_up(self._consumer, list(map(self._named, self._owned)))
+        finally:
+            leave_group(self._consumer)
 
     def fetch(self, wait_s: float) -> News:
         before = dict(self._owned)
