@@ -12,8 +12,8 @@ import polars as pl
 from cellsight.live.cluster.board import Board, Cursors, Flag, Posted
 from cellsight.live.ordering import BEGINNING, NO_ROWS
 
-MAX_WITHHELD_ROWS = 3 << 18
-"""Of all partitions: about 200 MB, and half as many again as lie between two checkpoints."""
+MAX_WITHHELD_ROWS = 1 << 20
+"""Of all partitions: about 270 MB, and twice as many as lie between two checkpoints."""
 
 
 class _Withheld(NamedTuple):
