@@ -90,14 +90,14 @@ def _verdict_delays(log: Path, verdicts: BinaryIO) -> list[float]:
         growing.write(b"".join(lines[:_WARM_UP_LINES]))
         time.sleep(3)
         verdicts.read()
-        for line in [it for it in lines[_WARM_UP_LINES:] if b"SCH: rnti" in it][:_LINES]:
+        for line in [it for it in lines[_WARM_UP_LINES:] if b"SCH: rnti" in it][: 1 + _LINES]:
             start = time.perf_counter()
             growing.write(line)
             while not verdicts.read():
-                assert time.perf_counter() - start < 5, f"no verdict on {line!r}"
+                assert time.perf_counter() - start < 60, f"no verdict on {line!r}"
                 time.sleep(0.0002)
             delays.append(time.perf_counter() - start)
-    return delays
+    return delays[1:]  # the first may have waited for the warm-up's kernels to compile
 
 
 def _percentiles(delays: list[float]) -> str:
