@@ -23,10 +23,12 @@ _ENTRIES_AT_ONCE, _ROWS_AT_ONCE = 16, 1 << 15
 
 # Numbers are compared as text of one width: Lua's own have only 53 bits.
 _POST = """
-local flags, rows, kept = KEYS[1], KEYS[2], redis.call('HGET', KEYS[3], ARGV[1]) or ''
+local flags, rows, cursors = unpack(KEYS)
 local partition, since, through, rest, last, content = unpack(ARGV)
 local known = string.sub(redis.call('HGET', flags, partition) or '', 1, 20)
-if known < since and (kept == '' or string.rep('0', 20 - #kept) .. kept < since) then return 0 end
+local cursor = redis.call('HGET', cursors, partition)
+local kept = cursor and string.rep('0', 20 - #cursor) .. cursor or ''
+if known < since and kept < since then return 0 end
 if content ~= '' and known < last then redis.call('XADD', rows, last .. '-1', 'rows', content) end
 redis.call('HSET', flags, partition, (known > through and known or through) .. rest)
 return 1
