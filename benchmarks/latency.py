@@ -94,7 +94,7 @@ def _verdict_delays(log: Path, verdicts: BinaryIO) -> list[float]:
             start = time.perf_counter()
             growing.write(line)
             while not verdicts.read():
-                assert time.perf_counter() - start < 60, f"no verdict on {line!r}"
+                assert time.perf_counter() - start < (5 if delays else 60), f"no verdict: {line!r}"
                 time.sleep(0.0002)
             delays.append(time.perf_counter() - start)
     return delays[1:]  # the first may have waited for the warm-up's kernels to compile
