@@ -1,8 +1,12 @@
+from threading import Event
+
 import polars as pl
 import pytest
 
 from cellsight import storms
 from cellsight.demo import CAPTURE, LOG
+from cellsight.live.cluster.board import Board
+from cellsight.settings import load_settings
 from tests.live.running import unpacked
 from tests.signalling.test_recordings import LAB_RUNS
 
@@ -36,6 +40,11 @@ def log():
 @pytest.fixture(scope="session")
 def demo_incidents():
     return storms.detect(CAPTURE)
+
+
+@pytest.fixture
+def board(cluster):
+    return Board(load_settings().cluster, cluster, Event())
 
 
 @pytest.fixture

@@ -1,18 +1,10 @@
 """Rows that go to a worker's own judge by hand, and what a real Redis knows of them meanwhile."""
 
-from threading import Event
-
 import polars as pl
 import pytest
 
-from cellsight.live.cluster.board import Board, Flag
+from cellsight.live.cluster.board import Flag
 from cellsight.live.cluster.relay import Relay
-from cellsight.settings import load_settings
-
-
-@pytest.fixture
-def board(cluster):
-    return Board(load_settings().cluster, cluster, Event())
 
 
 @pytest.fixture

@@ -7,7 +7,6 @@ from unittest.mock import Mock
 
 import pytest
 
-from cellsight.live.cluster.board import Board
 from cellsight.live.cluster.kafka import Topics
 from cellsight.live.cluster.relay import Relay
 from cellsight.live.cluster.share import Share
@@ -15,11 +14,6 @@ from cellsight.live.station import Station
 from cellsight.settings import load_settings
 from tests.live.running import loop, wait_for
 from tests.live.test_cluster import IMSI, produce
-
-
-@pytest.fixture
-def board(cluster):
-    return Board(load_settings().cluster, cluster, Event())
 
 
 @pytest.fixture
