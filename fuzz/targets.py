@@ -10,7 +10,7 @@ import polars as pl
 from cellsight import InputError, slices, storms
 from cellsight.files import Source
 from cellsight.learning import Model
-from cellsight.live.cluster.messages import PROCEDURES, Envelope, Packer, UnreadableError, unpack
+from cellsight.live.cluster.messages import WITH_ECHOES, Envelope, Packer, UnreadableError, unpack
 from cellsight.live.ordering import Sequencer
 from cellsight.radio import records
 from cellsight.signalling.survey import survey
@@ -25,7 +25,7 @@ from cellsight.tables.writing import to_json_lines
 PART = b"\n--part--\n"
 """Between names and parts. They are zipped afterwards, or the checksums would refuse them."""
 
-SCHEMAS = {"procedures": PROCEDURES, "radio": records.SCHEMA}
+SCHEMAS = {"procedures": WITH_ECHOES, "radio": records.SCHEMA}
 
 
 def captures(path: Path) -> None:

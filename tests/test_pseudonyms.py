@@ -182,8 +182,9 @@ def test_a_spoiled_row_leaves_no_imsi_in_the_dead_letters_or_the_error(key, tmp_
 
 
 def test_a_worker_hides_what_a_collector_without_the_key_sent(
-    demo_identities, cluster, key, tmp_path
+    demo_identities, cluster, key, tmp_path, monkeypatch
 ):
+    monkeypatch.setattr("cellsight.live.cluster.storing._WHOLE_ROWS", 1)
     produce(cluster, {"imsi": IMSI, "time": 1_630_685_516})
     collect(CAPTURE, to=cluster, exit_at_end=True)
     watch(cluster, data=tmp_path, pseudonym_key_file=key, exit_at_end=True)

@@ -91,7 +91,7 @@ def check_storms(source, count, method, cluster, folder, caplog):
             assert_each_told_once(folder / f"alerts{n}.jsonl", expected)
     shares = [procedures_in(folder / f"data{n}") for n in range(count)]
     assert all(map(len, shares))
-    assert set(pl.concat(shares)["id"]) == set(storms.records(source)["id"])
+    assert pl.concat(shares)["id"].sort().equals(storms.records(source)["id"].sort())
 
 
 @pytest.mark.parametrize("method", ["default", "paper"])
@@ -141,6 +141,27 @@ def test_two_collectors_are_merged_and_one_that_resends_adds_nothing(
     watch(cluster, data=data, alerts=alerts, exit_at_end=True)
     assert procedures_in(data)["id"].equals(rows["id"])
     assert_each_told_once(alerts, storms.detect(whole))
+
+
+@pytest.mark.parametrize("pseudonyms", [False, True])
+def test_large_messages_are_stored_as_they_came(
+    pseudonyms, cluster, data, alerts, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("cellsight.live.cluster.storing._WHOLE_ROWS", 1)
+    if pseudonyms:
+        monkeypatch.setenv("CELLSIGHT_PSEUDONYM_KEY", "0123456789abcdef")
+    storms.records(CAPTURE).drop("aliases").write_parquet(table := tmp_path / "xdr.parquet")
+    produce(cluster)
+    collect(table, to=cluster, exit_at_end=True)
+    watch(cluster, data=data, alerts=alerts, exit_at_end=True)
+
+    reader = client_of(Consumer, cluster, **{"group.id": "observer"})
+    reader.assign([TopicPartition(topic_of(cluster), number, 0) for number in range(3)])
+    count = sum(reader.get_watermark_offsets(it, 30)[1] for it in reader.assignment())
+    sent = {message.value() for message in reader.consume(count, 30)} - {b""}
+    assert {file.read_bytes() for file in data.rglob("*.parquet")} == sent
+    assert procedures_in(data).drop("seq").equals(storms.records(table))
+    assert_each_told_once(alerts, storms.detect(table))
 
 
 def test_json_records_and_dead_letters(cluster, data, alerts, tmp_path):

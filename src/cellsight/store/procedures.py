@@ -21,7 +21,7 @@ from cellsight.store.database import Database, open_private
 from cellsight.tables.writing import to_parquet
 
 STORED_SCHEMA = pl.Schema({**SCHEMA, "seq": pl.Int64()})
-"""`seq` orders a stream's rows. It is the time at which each settled, in ns, made unique."""
+"""`seq` orders a source's rows. It is the time at which each settled, in ns, made unique."""
 
 FILE_ROWS = 1 << 16
 """Rows that make a file worth writing at once."""
@@ -94,9 +94,13 @@ class Procedures:
                 yield self.between(first_seq, end - 1, **equal).sort("seq").collect()
                 first_seq, rows = max(first_seq, end), 0
 
-    def add(self, rows: pl.DataFrame, stream: str, timeline: str) -> None:
-        """Store rows that are in order of `seq`."""
-        if len(rows) >= FILE_ROWS:
+    def add(
+        self, rows: pl.DataFrame, stream: str, timeline: str, parquet: bytes | None = None
+    ) -> None:
+        """Store rows that are in order of `seq`. `parquet` is the same rows, ready to be a file."""
+        if parquet and rows["seq"][0] // _DAY_NS == rows["seq"][-1] // _DAY_NS:
+            self._insert(rows, stream, timeline, time.time(), self._write(rows, parquet), None)
+        elif len(rows) >= FILE_ROWS:
             self._file(rows.select(*STORED_SCHEMA), stream, timeline, [])
         elif len(rows):
             content = rows.select(*STORED_SCHEMA).write_ipc(None, compression="lz4").getvalue()
@@ -130,15 +134,14 @@ class Procedures:
         days = rows["seq"].to_numpy() // _DAY_NS
         starts = [0, *(np.flatnonzero(np.diff(days)) + 1).tolist(), len(rows)]
         by_day = [rows[start:end] for start, end in itertools.pairwise(starts)]
-        names = list(map(self._write, by_day))
+        names = [self._write(day, to_parquet(day, "lz4")) for day in by_day]
         with self._database.writing() as db:
             db.executemany("DELETE FROM parts WHERE number = ?", zip(replaced))
             for day, name in zip(by_day, names, strict=True):
                 self._insert(day, stream, timeline, time.time(), name, None)
 
-    def _write(self, rows: pl.DataFrame) -> str:
+    def _write(self, rows: pl.DataFrame, content: bytes) -> str:
         date = str(np.datetime64(rows["seq"][0] // _DAY_NS, "D"))
-        content = to_parquet(rows, "lz4")
         with self._database.explaining():
             path = self._database.subfolder(_FOLDER, date) / f"{uuid4().hex}.parquet"
             try:

@@ -26,7 +26,8 @@ MAX_ROWS = 1 << 21
 """Parquet can claim any number in a few bytes. Only the echoes of one link could come near it."""
 
 Seq = Annotated[int, Field(ge=BEGINNING, le=END)]
-PROCEDURES = pl.Schema({**STORED_SCHEMA, "is_echo": pl.Boolean()})
+WITH_ECHOES = pl.Schema({**STORED_SCHEMA, "is_echo": pl.Boolean()})
+"""A message with no echo has the data folder's own schema, so that it can be stored as it is."""
 
 
 class UnreadableError(Exception):
@@ -107,7 +108,7 @@ def unpack(header: Any, value: bytes | None) -> tuple[Envelope, pl.DataFrame | N
             return envelope, conform(rows, *[KPI_FIELDS] * ("dl_mbps" in rows))
     except pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError:
         raise UnreadableError(f"is not a Parquet table of {envelope.holds}") from None
-    is_sound = rows.schema == PROCEDURES and not (
+    is_sound = rows.schema in (STORED_SCHEMA, WITH_ECHOES) and not (
         rows["seq"].has_nulls() or rows["settled_at"].has_nulls()
     )
     if not (is_sound and rows["seq"].is_sorted()):

@@ -98,20 +98,19 @@ class Partition:
         self.is_at_end = is_at_end
 
     def release(self) -> tuple[pl.DataFrame, Flag]:
-        """Store and score the rows that the watermark has passed."""
+        """Score the rows that the watermark has passed."""
         promised = max((it.through for it in self._collectors.values()), default=BEGINNING)
         limit, state = self._limit()
         next_seq = self._sequencer.through + 1
         rows = self._sequencer.take(limit)
         self.was_late = not rows.is_empty() and rows["seq"][0] == next_seq
         flag = Flag(max(self._sequencer.through, promised * (limit is None)), promised, state)
-        own = without_echoes(rows)
-        self.storing.add(own)
+        self.storing.add(_from_json(rows))
         if state == "ended":
             self.storing.save()  # the other workers may now exit, and would not take over
         if rows.is_empty():
             return rows, flag
-        self._station.metrics.procedures += len(own)
+        self._station.metrics.procedures += len(without_echoes(rows))
         if (model := self._station.models["storms"]) is not self._model:
             self._scorer.use(model)
             self._model = model
@@ -179,16 +178,25 @@ class Partition:
             fresh = rows[rows["seq"].search_sorted(collector.through, "right") :]
             self._health.losses[_RESENT] += len(rows) - len(fresh)
             if len(fresh):
-                if pseudonyms := self._options.pseudonyms:
-                    fresh = pseudonyms.procedures(fresh)
-                self._station.metrics.late += self._sequencer.add(fresh, fresh["seq"].to_numpy())
-                self._newest_seq = max(self._newest_seq, fresh["seq"][-1])
+                is_intact = len(fresh) == len(rows) and "is_echo" not in rows
+                self._admit_own(fresh, envelope.sender, message.value() if is_intact else None)
         if envelope.through > collector.through or envelope.is_last:
             collector.has_ended = envelope.is_last
         collector.through, collector.heard_at = (
             max(collector.through, envelope.through),
             time.monotonic(),
         )
+
+    def _admit_own(self, rows: pl.DataFrame, sender: str, parquet: bytes | None) -> None:
+        """They are stored at once, since they have a `seq`. `parquet` holds just these rows."""
+        if pseudonyms := self._options.pseudonyms:
+            as_sent, rows = rows, pseudonyms.procedures(rows)
+            parquet = parquet if rows.equals(as_sent) else None
+        self.storing.add(without_echoes(rows), sender, parquet)
+        if "is_echo" not in rows:
+            rows = rows.with_columns(is_echo=False)
+        self._station.metrics.late += self._sequencer.add(rows, rows["seq"].to_numpy())
+        self._newest_seq = max(self._newest_seq, rows["seq"][-1])
 
     def _take_radio(self, envelope: Envelope, records: pl.DataFrame | None) -> None:
         source = envelope.sender
@@ -230,3 +238,8 @@ class Partition:
     def _reject(self, place: str, reason: str, content: bytes | None) -> None:
         self._health.losses["records that went to the dead letters"] += 1
         self._station.keep_dead_letter(self.name, place, reason, content or b"")
+
+
+def _from_json(released: pl.DataFrame) -> pl.DataFrame:
+    """Only a collector's rows say whether they are echoes."""
+    return released.filter(pl.col("is_echo").is_null()) if "is_echo" in released else released

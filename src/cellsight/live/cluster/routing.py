@@ -21,14 +21,15 @@ class Router:
         self._of_handles = NO_ROWS
 
     def route(self, rows: pl.DataFrame) -> dict[int, pl.DataFrame]:
-        """For each partition that gets any, its rows in order, with `is_echo`."""
+        """For each partition that gets any, its rows in order, with `is_echo` if any may be one."""
         if rows.is_empty():
             return {}
         remembered = pl.concat([self._of_handles, rows.filter(pl.col("imsi").is_null())])
-        routed = rows.with_columns(is_echo=False, partition=self._partition_of(rows["subscriber"]))
+        routed = rows.with_columns(partition=self._partition_of(rows["subscriber"]))
         if len(links := routed.drop_nulls(["aliases", "subscriber"])):
             echoes, remembered = self._follow(links, remembered)
-            routed = pl.concat([*echoes, routed]).sort("seq", maintain_order=True)
+            routed = pl.concat([*echoes, routed.with_columns(is_echo=False)])
+            routed = routed.sort("seq", maintain_order=True)
         recent = remembered.filter(pl.col("seq") >= rows["seq"][-1] - MEMORY_NS)
         self._of_handles = recent.tail(MAX_REMEMBERED).rechunk()
         parts = routed.partition_by("partition", as_dict=True, include_key=False)
@@ -56,12 +57,12 @@ class Router:
                     seq=pl.lit(seq, pl.Int64),
                     settled_at=pl.lit(settled_at, links.schema["settled_at"]),
                     aliases=pl.lit(None, pl.String),
-                    is_echo=True,
                     partition=pl.lit(home, pl.Int64),
+                    is_echo=True,
                 )
             )
             echoes += [
-                link.with_columns(is_echo=True, partition=pl.lit(other, pl.Int64))
+                link.with_columns(partition=pl.lit(other, pl.Int64), is_echo=True)
                 for other in set(self._partition_of(aliases)) - {home}
             ]
             moving = moving.with_columns(
