@@ -1,6 +1,5 @@
 import gzip
 import io
-import json
 import os
 import sys
 from contextlib import suppress
@@ -172,9 +171,11 @@ def test_a_damaged_row_is_counted(read, content, warning, caplog):
     assert warning in caplog.text
 
 
-def test_a_json_key_may_first_appear_late(read):
-    lines = [{"imsi": 1, "time": 1}] * 9000 + [{"imsi": 1, "time": 1, "snr": 2.5}]
-    assert read("\n".join(map(json.dumps, lines)))[-1][1] == 2.5
+@pytest.mark.parametrize("key", ['"snr":', '"snr" :', r'"\u0073nr":'])
+def test_a_json_key_may_first_appear_late(read, key):
+    early = '{"imsi": 1, "time": 1}\n' * 9000
+    rows = read(f'{early}{{"imsi": 1, "time": 1, {key} 2.5}}\n')
+    assert [row[1] for row in rows] == [None] * 9000 + [2.5]
 
 
 @given(st.lists(st.text('ab,"\n', min_size=1), min_size=1, max_size=6), st.integers(1, 60))

@@ -66,17 +66,18 @@ def json_lines_grids(source: Source) -> Iterator[Grid]:
     headers = list({key: None for line in lines for key in _json_object(line) or {}})
     if not headers:
         raise InputError(source.name, "is not JSON Lines, which has one whole object on each line")
-    yield Grid(headers, partial(_json_batches, source), is_open=True)
+    yield Grid(headers, partial(_json_batches, source, headers), is_open=True)
 
 
-def _json_batches(source: Source, keys: Mapping[int, str]) -> Iterator[Batch]:
+def _json_batches(source: Source, seen: list[str], keys: Mapping[int, str]) -> Iterator[Batch]:
     schema = dict.fromkeys(keys.values(), pl.String)
+    unseen = [key for key in schema if key not in seen]
     skip = len(BOM_UTF8) * source.head.startswith(BOM_UTF8)
     row = 1
     for block, _ in whole_lines(source, skip, lambda block: block.rfind(b"\n") + 1):
         cells = None
         with suppress(*_POLARS_FAILURE):
-            cells = pl.read_ndjson(block, schema=schema)
+            cells = _json_cells(block, list(schema), unseen)
         if cells is None or len(cells) < count_byte(block, b"\n"):
             # Blank and damaged lines become empty rows, so that the others keep their numbers.
             lines = block.splitlines()
@@ -90,6 +91,15 @@ def _json_batches(source: Source, keys: Mapping[int, str]) -> Iterator[Batch]:
         cells.columns = list(map(str, keys))
         yield Batch(cells, row)
         row += len(cells)
+
+
+def _json_cells(block: bytes, keys: list[str], unseen: list[str]) -> pl.DataFrame:
+    """Polars pays for a key in each line that lacks it. To search the block is far quicker."""
+    named_or_escaped = rf'"(?:{"|".join(map(pl.escape_regex, unseen))})"|\\u'
+    if unseen and pl.Series([block]).cast(pl.String).str.contains(named_or_escaped).item():
+        unseen = []
+    cells = pl.read_ndjson(block, schema={key: pl.String for key in keys if key not in unseen})
+    return cells.with_columns(pl.lit(None, pl.String).alias(key) for key in unseen)[keys]
 
 
 def _json_object(line: bytes) -> dict[str, Any] | None:
