@@ -88,7 +88,7 @@ class Pseudonyms:
         return cls.find(settings.pseudonym_key_file or settings.pseudonyms or None)
 
     def names(self, identities: pl.Series) -> pl.Series:
-        return _mapped(identities, self.name)
+        return _named(identities, self.name)
 
     def file_name(self, name: str) -> str:
         return _IN_A_FILE_NAME.sub(lambda found: self.name(found[0]), name)
@@ -140,7 +140,7 @@ class Pseudonyms:
         if ids.null_count() == rows["id"].null_count():
             return ids
         # Each comes once, and would only push subscribers out of the cache.
-        return ids.fill_null(_mapped(rows["id"].set(ids.is_not_null(), None), self._name))
+        return ids.fill_null(_named(rows["id"].set(ids.is_not_null(), None), self._name))
 
 
 def without_numbers(message: str) -> str:
@@ -171,6 +171,12 @@ def _users_key_file() -> Path:
                 path, f"cannot be made ({error.strerror}): set {KEY_VARIABLE}"
             ) from None
     return path
+
+
+def _named(identities: pl.Series, name: Callable[[str], str]) -> pl.Series:
+    """What a collector has hidden already need not pass through Python again."""
+    is_hidden = identities.str.contains(f"^{PSEUDONYM}$").all()
+    return identities if is_hidden else _mapped(identities, name)
 
 
 def _mapped(column: pl.Series, change: Callable[..., object]) -> pl.Series:

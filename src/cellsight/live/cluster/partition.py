@@ -21,6 +21,7 @@ from cellsight.live.cluster.storing import Storing
 from cellsight.live.detection import MEMORY_NS
 from cellsight.live.ordering import (
     BEGINNING,
+    NO_ROWS,
     Lane,
     Sequencer,
     Watermark,
@@ -242,4 +243,7 @@ class Partition:
 
 def _from_json(released: pl.DataFrame) -> pl.DataFrame:
     """Only a collector's rows say whether they are echoes."""
-    return released.filter(pl.col("is_echo").is_null()) if "is_echo" in released else released
+    if "is_echo" not in released:
+        return released
+    is_json = released["is_echo"].is_null()
+    return released.filter(is_json) if is_json.any() else NO_ROWS
