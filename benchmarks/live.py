@@ -56,6 +56,11 @@ def rows(bench: Bench) -> Iterator[Row | Figure]:
     cost = _work(bench, url, count)
     yield Row("A worker, batched messages", count, "records", cost, target="500,000/s")
 
+    # A collector that keeps up with its source sends what it has, and so fills no message.
+    url = f"{servers.kafka_url}/bench-{uuid4().hex}"
+    cellsight("collect", table, "--to", url, "--speed", 1000, "--exit-at-end")
+    yield Row("A worker, small batches", count, "records", _work(bench, url, count))
+
     url = _json_topic(servers, table, _JSON_RECORDS)
     ours, theirs = _work(bench, url, _JSON_RECORDS), _quix(bench, url)
     work, target = "A worker, JSON messages", "150,000/s; 5 times"

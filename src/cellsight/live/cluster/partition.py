@@ -176,7 +176,7 @@ class Partition:
             return
         collector = self._collectors.setdefault(envelope.sender, _Collector())
         if rows is not None:
-            fresh = rows[rows["seq"].search_sorted(collector.through, "right") :]
+            fresh = rows[rows["seq"].to_numpy().searchsorted(collector.through, "right") :]
             self._health.losses[_RESENT] += len(rows) - len(fresh)
             if len(fresh):
                 is_intact = len(fresh) == len(rows) and "is_echo" not in rows
