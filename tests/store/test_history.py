@@ -67,6 +67,18 @@ def test_paging_through_more_files_than_one_answer_reads(stored, limit):
     assert len(pages) > 1
 
 
+@pytest.mark.parametrize("limit", [1, 2, 3])
+def test_paging_through_rows_that_share_a_seq(limit, tmp_path):
+    store = Store(tmp_path, create=True)
+    rows = [{"seq": 1 + n // 2, "id": str(n), "subscriber": "s"} for n in range(6)]
+    store.procedures.add(pl.DataFrame(rows, STORED_SCHEMA), "0", "")
+    ids, rest = [], 3
+    for _ in range(3):
+        page, rest = History(store.database).latest_of("s", ["id"], limit, rest)
+        ids += page["id"].to_list()
+    assert (sorted(ids), rest) == (list("012345"), None)
+
+
 def test_a_subscriber_of_long_ago_is_found_at_once(stored):
     rows, rest = stored.latest_of("rare", ["id"], 10)
     assert (rows["id"].to_list(), rest) == (["3"], None)

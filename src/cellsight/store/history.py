@@ -107,7 +107,10 @@ class History:
         rows = self._rows(files[:count], shelf, rest + 1 if rest else 0, last_seq)
         found = rows.filter(subscriber=subscriber).select(*columns, "seq").collect()
         found = found.sort("seq", descending=True)
-        return found[:limit].drop("seq"), found["seq"][limit] if len(found) > limit else rest
+        if len(seq := found["seq"]) > limit:
+            # Two senders' rows may share a `seq`, and a page cannot end between those.
+            limit = int((seq > seq[limit]).sum() or (seq == seq[0]).sum())
+        return found[:limit].drop("seq"), seq[limit] if len(found) > limit else rest
 
     def stretch_of(
         self, subscriber: str, columns: Sequence[str], first_us: int, last_us: int
