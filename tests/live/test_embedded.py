@@ -110,6 +110,25 @@ def test_a_stop_keeps_incidents_open_for_the_next_run(data, alerts, table):
     assert_each_told_once(alerts, storms.detect(table))
 
 
+def test_rows_of_one_instant_that_come_one_by_one_are_a_file_run_s(data, table):
+    with running(watch, table, data=data, lateness_s=0) as until:
+        for count in 1, 2, 3:
+            append(table, as_csv(loop(IMSI, THEN, 1)))
+            until(lambda count=count: len(procedures_in(data)) == count)
+    assert procedures_in(data)["id"].equals(storms.records(table)["id"])
+
+
+def test_a_table_that_is_written_anew_adds_only_its_new_rows(data, table):
+    records = loop(IMSI, THEN, 21)
+    append(table, as_csv(records[:20]))
+    with running(watch, table, data=data) as until:
+        until(lambda: len(procedures_in(data)) == 20)
+        (export := table.with_suffix(".new")).write_bytes(b"imsi,time\n" + as_csv(records))
+        export.replace(table)
+        until(lambda: len(procedures_in(data)) > 20)
+    assert procedures_in(data)["id"].equals(storms.records(table)["id"])
+
+
 def test_a_wild_time_and_a_spoiled_row_cost_only_themselves(data, alerts, table, tmp_path):
     records = loop(IMSI, THEN, 60)
     with running(watch, table, data=data, alerts=alerts) as until:

@@ -8,6 +8,7 @@ import polars.selectors as cs
 
 from cellsight.files import Source
 from cellsight.signalling.procedures import OUTCOMES, PROCEDURES, SCHEMA
+from cellsight.storms.xdr_ids import Numbering
 from cellsight.tables import SPAN, Column, Table, TableOptions, kinds, read_table
 from cellsight.tables.cells import Kind
 from cellsight.tables.sorting import in_order
@@ -79,12 +80,17 @@ def is_xdr(table: Table) -> bool:
 
 
 def read_xdr(
-    source: Source, options: TableOptions | None = None, *, with_ids: bool = True
+    source: Source,
+    options: TableOptions | None = None,
+    *,
+    with_ids: bool = True,
+    numbering: Numbering | None = None,
 ) -> Iterator[pl.DataFrame]:
     """Procedures in order of `settled_at`, with `label` and `behaviour` where the table has them.
 
     Neither the rows nor their ids depend on the order of the file's rows. A table that names no
-    procedure holds PDU sessions that were established, as the paper's does.
+    procedure holds PDU sessions that were established, as the paper's does. The pieces of a table
+    that grows share one `numbering`.
     """
     table = Table(source, options)
     columns = _NAMED + _REST
@@ -96,9 +102,10 @@ def read_xdr(
         # Another's `id` may be a row number, a cell or a file.
         columns = [column for column in columns if column.name != "id"]
     passed_on = [column for column in _PASSED_ON if column.name in found]
+    numbering = (numbering or Numbering()) if with_ids else None
     frames = source.ahead(table.read(columns + passed_on))
     for frame in source.ahead(in_order(map(_settled, frames), "settled_at")):
-        rows = _completed(frame, found, with_ids).select(
+        rows = _completed(frame, found, numbering).select(
             *SCHEMA, *(column.name for column in passed_on)
         )
         yield pseudonyms.procedures(rows) if (pseudonyms := table.options.pseudonyms) else rows
@@ -128,7 +135,7 @@ def _settled(frame: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _completed(frame: pl.DataFrame, found: set[str], with_ids: bool) -> pl.DataFrame:
+def _completed(frame: pl.DataFrame, found: set[str], numbering: Numbering | None) -> pl.DataFrame:
     frame = frame.with_columns(
         time=_first_of(frame, "time", "bearer_time"),
         subscriber=_first_of(frame, "imsi", "subscriber"),
@@ -141,7 +148,7 @@ def _completed(frame: pl.DataFrame, found: set[str], with_ids: bool) -> pl.DataF
         frame = _with_ties_broken(frame, "end_time", "id")
     else:
         frame = _with_ties_broken(frame, "subscriber", "time")
-        frame = frame.with_columns(id=_ids()) if with_ids else frame
+        frame = numbering.with_ids(frame) if numbering else frame
     absent = {name: pl.lit(None, dtype) for name, dtype in SCHEMA.items() if name not in frame}
     return frame.with_columns((cs.categorical() | cs.enum()).cast(pl.String), **absent)
 
@@ -164,13 +171,3 @@ def _with_ties_broken(frame: pl.DataFrame, *first: str) -> pl.DataFrame:
     rows = frame.with_row_index()
     ranked = rows[tied].sort(*dict.fromkeys([*leading, *frame.columns]))
     return frame[rows["index"].scatter(tied, ranked["index"])]
-
-
-def _ids() -> pl.Expr:
-    """The microsecond, the subscriber and, from that pair's second row on, a count."""
-    instant, subscriber, row = pl.col("settled_at"), pl.col("subscriber"), pl.int_range(pl.len())
-    repeats = (instant == instant.shift()) & (subscriber == subscriber.shift())
-    count = pl.when(repeats).then(row - pl.when(repeats).then(0).otherwise(row).cum_max())
-    return pl.concat_str(
-        instant.dt.epoch("us"), subscriber, count, separator="-", ignore_nulls=True
-    )

@@ -15,6 +15,7 @@ from cellsight.radio import mac_pcap
 from cellsight.radio.formats import is_kpi_table, read_records, recognise
 from cellsight.radio.tabular import is_radio_table, read_radio_table
 from cellsight.storms.xdr import is_xdr, read_xdr
+from cellsight.storms.xdr_ids import Numbering
 from cellsight.tables import Table, TableOptions
 from cellsight.tables.grids import HEADER_ROWS
 
@@ -57,7 +58,10 @@ def read_contents(
         for kind, read in readers:
             if (header := find_header(source.head, read)) is not None:
                 source.linger_s = _LINGER_S
-                return Contents(kind, read_growing_table(source, header, read, reject))
+                read_on = read
+                if kind is Kind.PROCEDURES:
+                    read_on = partial(read_xdr, options=options, numbering=Numbering())
+                return Contents(kind, read_growing_table(source, header, read_on, reject))
         if b"\0" in source.head or source.head.count(b"\n") >= HEADER_ROWS:
             break
     cause = "is not a capture, log or table that cellsight reads" if source.head else "is empty"
