@@ -1,9 +1,10 @@
+import fcntl
 from datetime import UTC, datetime
 
 import polars as pl
 import pytest
 
-from cellsight import storms
+from cellsight import InputError, storms
 from cellsight.demo import CAPTURE
 from cellsight.live.cluster import storing
 from cellsight.live.cluster.storing import Storing
@@ -71,6 +72,15 @@ def test_a_message_that_spans_midnight_is_filed_under_both_dates(rows, new_owner
     Store(data).procedures.gather("topic[0]", everything=True)
     filed = {file.parent.name: len(pl.read_parquet(file)) for file in data.rglob("*.parquet")}
     assert filed == {"2025-03-03": 200, "2025-03-04": len(rows) - 200}
+
+
+def test_a_worker_that_hangs_while_it_writes_is_named(rows, new_owner, data, monkeypatch):
+    monkeypatch.setattr(storing, "LOCK_WAIT_S", 0.05)
+    send(owner := new_owner(), rows[:200])
+    with (data / "locks" / "topic[0]").open("rb") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with pytest.raises(InputError, match="a worker that hangs is writing to it"):
+            send(owner, rows[200:])
 
 
 def test_senders_that_are_a_year_apart(rows, new_owner, data):

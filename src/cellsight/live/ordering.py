@@ -79,6 +79,20 @@ def settled_us(procedures: pl.DataFrame) -> Ints:
     return procedures["settled_at"].to_physical().to_numpy().clip(1, _LAST_US)
 
 
+def own_seq(procedures: pl.DataFrame) -> Ints:
+    """For rows that are to keep their order. It is not yet unique."""
+    return np.maximum.accumulate(settled_us(procedures)) * NS_PER_US
+
+
+def unique_seq(seq: Ints, after: int = BEGINNING) -> pl.Series:
+    """
+    >>> unique_seq(np.array([5, 9, 9, 20]), after=7).to_list()
+    [8, 9, 10, 20]
+    """
+    steps = np.arange(len(seq))
+    return pl.Series(np.maximum.accumulate(np.maximum(seq - steps, after + 1)) + steps)
+
+
 def procedure_sieve(reject: Callable[[str, str, bytes], None]) -> Sieve[pl.DataFrame]:
     def set_aside(wild: pl.DataFrame) -> None:
         for id, line in zip(wild["id"], to_json_lines(wild).splitlines(), strict=True):
@@ -106,7 +120,7 @@ class Sequencer:
     def add(self, procedures: pl.DataFrame, seq: Ints | None = None) -> int:
         """Gives how many are late. `seq` is a collector's own; other rows keep their order."""
         if seq is None:
-            seq = np.maximum.accumulate(settled_us(procedures)) * NS_PER_US
+            seq = own_seq(procedures)
         if len(procedures):
             names = [*SCHEMA, *["is_echo"] * ("is_echo" in procedures)]
             self._waiting.append(procedures[names].hstack([pl.Series("seq", seq)]))
@@ -122,9 +136,7 @@ class Sequencer:
                 rows = rows.sort("seq", maintain_order=True)
             count = rows["seq"].search_sorted(last, "right")
             ready, self._waiting = rows[:count], [rows[count:]] if count < len(rows) else []
-            steps = np.arange(count)
-            seq = np.maximum(ready["seq"].to_numpy() - steps, self.through + 1)
-            ready = ready.with_columns(seq=pl.Series(np.maximum.accumulate(seq) + steps))
+            ready = ready.with_columns(seq=unique_seq(ready["seq"].to_numpy(), self.through))
             self.through = ready["seq"][-1]
         self.through = max(self.through, limit or BEGINNING)
         return ready

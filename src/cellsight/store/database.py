@@ -20,7 +20,7 @@ FORMAT_VERSION = 1
 FILE_NAME = "cellsight.sqlite"
 
 _APPLICATION_ID = int.from_bytes(b"cell", "big")
-_LOCK_WAIT_S = 60
+LOCK_WAIT_S = 60
 """Far longer than any writer's turn, even on a machine that is swapping."""
 
 
@@ -120,7 +120,7 @@ class Database:
     def _connection(self) -> sqlite3.Connection:
         if not hasattr(self._local, "connection"):
             opened = sqlite3.connect(
-                self.folder / FILE_NAME, timeout=_LOCK_WAIT_S, isolation_level=None
+                self.folder / FILE_NAME, timeout=LOCK_WAIT_S, isolation_level=None
             )
             opened.row_factory = sqlite3.Row
             # FULL, because an alert goes out only once it would survive a power cut.

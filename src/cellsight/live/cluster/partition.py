@@ -1,4 +1,4 @@
-"""One partition on the worker that owns it: messages in, scored rows out, in order.
+"""One partition on the worker that owns it: messages in and stored, scored rows out, in order.
 
 It has no checkpoint of its own. Its committed offset stays far enough back for a replay to rebuild
 its subscribers' windows, and every row that the judge's checkpoint does not cover.
@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import polars as pl
@@ -21,13 +22,14 @@ from cellsight.live.cluster.storing import Storing
 from cellsight.live.detection import MEMORY_NS
 from cellsight.live.ordering import (
     BEGINNING,
-    NO_ROWS,
     Lane,
     Sequencer,
     Watermark,
+    own_seq,
     procedure_sieve,
     settled_us,
     to_seq,
+    unique_seq,
 )
 from cellsight.live.slicing import Slicing
 from cellsight.live.sources.health import Health
@@ -35,10 +37,13 @@ from cellsight.live.sources.lines import read_rows
 from cellsight.live.station import Station
 from cellsight.storms.detector import Scorer, without_echoes
 from cellsight.storms.xdr import read_xdr
+from cellsight.storms.xdr_ids import Numbering
 from cellsight.tables import TableOptions
 
 MAX_COLLECTORS = 32
 """Whose progress is committed with the offset, where a broker allows 4 KiB."""
+MAX_WAITING_ROWS = 1 << 20
+"""Once so many wait for the slowest sender, it is left behind."""
 
 _RESENT = "procedures no newer than their collector had sent already"
 _UNKEYED = "JSON records with no key, whose subscribers may be split between partitions"
@@ -74,6 +79,7 @@ class Partition:
             name: _Collector(through, has_ended, time.monotonic())
             for name, (through, has_ended) in json.loads(resume.collectors).items()
         }
+        self._read_json = partial(read_xdr, options=self._options, numbering=Numbering())
         self._json_sieve = procedure_sieve(self._reject)
         self._json_latest_us: int | None = None
         self._json_heard_at = time.monotonic()
@@ -105,8 +111,10 @@ class Partition:
         next_seq = self._sequencer.through + 1
         rows = self._sequencer.take(limit)
         self.was_late = not rows.is_empty() and rows["seq"][0] == next_seq
-        flag = Flag(max(self._sequencer.through, promised * (limit is None)), promised, state)
-        self.storing.add(_from_json(rows))
+        if limit is None:
+            # The judge will pass this point, so a row that comes from behind it must be late.
+            self._sequencer.through = max(self._sequencer.through, promised)
+        flag = Flag(self._sequencer.through, promised, state)
         if state == "ended":
             self.storing.save()  # the other workers may now exit, and would not take over
         if rows.is_empty():
@@ -149,6 +157,8 @@ class Partition:
             self._admit_json(self._json_sieve.release(has_ended=settings.exit_at_end))
         elif lane.latest_us is not None or not self._collectors:
             limits.append(to_seq(self._watermark.promise(lane)))
+        if len(self._sequencer) > MAX_WAITING_ROWS:
+            limits = sorted(limits)[1:] or limits
         if limits:
             return min(limits), "flowing"
         if not self.is_at_end:
@@ -189,13 +199,11 @@ class Partition:
         )
 
     def _admit_own(self, rows: pl.DataFrame, sender: str, parquet: bytes | None) -> None:
-        """They are stored at once, since they have a `seq`. `parquet` holds just these rows."""
+        """`parquet` holds just these rows."""
         if pseudonyms := self._options.pseudonyms:
             as_sent, rows = rows, pseudonyms.procedures(rows)
             parquet = parquet if rows.equals(as_sent) else None
         self.storing.add(without_echoes(rows), sender, parquet)
-        if "is_echo" not in rows:
-            rows = rows.with_columns(is_echo=False)
         self._station.metrics.late += self._sequencer.add(rows, rows["seq"].to_numpy())
         self._newest_seq = max(self._newest_seq, rows["seq"][-1])
 
@@ -223,7 +231,7 @@ class Partition:
             lines[index] = b""
         if messages[0].key() is None:
             self._health.losses[_UNKEYED] += len(messages)
-        for rows in read_rows(lines, b"", lambda source: read_xdr(source, self._options), refuse):
+        for rows in read_rows(lines, b"", self._read_json, refuse):
             self._admit_json(self._json_sieve.sift(rows))
         self._json_heard_at = time.monotonic()
 
@@ -232,6 +240,7 @@ class Partition:
             latest = self._json_latest_us = max(
                 self._json_latest_us or 0, int(settled_us(rows)[-1])
             )
+            self.storing.add(rows.with_columns(seq=unique_seq(own_seq(rows))))
             self._station.metrics.late += self._sequencer.add(rows)
             self._newest_seq = max(self._newest_seq, to_seq(latest), self._sequencer.through)
             self._health.hear(len(rows), latest)
@@ -239,11 +248,3 @@ class Partition:
     def _reject(self, place: str, reason: str, content: bytes | None) -> None:
         self._health.losses["records that went to the dead letters"] += 1
         self._station.keep_dead_letter(self.name, place, reason, content or b"")
-
-
-def _from_json(released: pl.DataFrame) -> pl.DataFrame:
-    """Only a collector's rows say whether they are echoes."""
-    if "is_echo" not in released:
-        return released
-    is_json = released["is_echo"].is_null()
-    return released.filter(is_json) if is_json.any() else NO_ROWS

@@ -7,14 +7,16 @@ A large message is a file already: to encode it again would take a quarter of a 
 import fcntl
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import chain
+from typing import IO, Any
 from uuid import uuid4
 
 import polars as pl
 
 from cellsight.live.ordering import END
 from cellsight.store import Store
-from cellsight.store.database import open_private
+from cellsight.store.database import LOCK_WAIT_S, open_private
 from cellsight.store.procedures import FILE_ROWS, STORED_SCHEMA, Known
 
 _WHOLE_ROWS = FILE_ROWS // 8
@@ -26,18 +28,18 @@ class Storing:
         self._store, self._stream, self._mark = store, stream, uuid4().bytes
         self._known: Known | None = None
         self._held: dict[str | None, list[pl.DataFrame]] = {}
-        """By sender: each is in order, and two may be years apart."""
+        """By sender, since two may be years apart."""
         self._held_since = 0.0
 
     @property
     def through(self) -> int:
         """Of the rows that were added, those up to this `seq` are safe."""
-        return min((held[0]["seq"][0] - 1 for held in self._held.values()), default=END)
+        return min((rows["seq"][0] - 1 for rows in self._frames()), default=END)
 
     def add(
         self, rows: pl.DataFrame, sender: str | None = None, parquet: bytes | None = None
     ) -> None:
-        """`parquet` holds exactly these rows."""
+        """The rows are in order of `seq`. `parquet` holds exactly these."""
         if parquet and len(rows) >= _WHOLE_ROWS:
             with self._taking_turns() as known:
                 unseen = known.unseen(rows)
@@ -47,17 +49,19 @@ class Storing:
             if not self._held:
                 self._held_since = time.monotonic()
             self._held.setdefault(sender, []).append(rows[STORED_SCHEMA.names()])
-            if sum(len(frame) for held in self._held.values() for frame in held) >= FILE_ROWS:
+            if sum(map(len, self._frames())) >= FILE_ROWS:
                 self.save()
 
     def save(self, patience_s: float = 0) -> None:
         """Write what is held, if it has waited that long."""
         if self._held and time.monotonic() - self._held_since >= patience_s:
             with self._taking_turns() as known:
-                rows = pl.concat(known.unseen(pl.concat(held)) for held in self._held.values())
-                rows = rows if len(self._held) == 1 else rows.sort("seq")
-                self._store.procedures.add(rows, self._stream, "")
+                unseen = [known.unseen(_in_order(held)) for held in self._held.values()]
+                self._store.procedures.add(_in_order(unseen), self._stream, "")
             self._held = {}
+
+    def _frames(self) -> Iterator[pl.DataFrame]:
+        return chain.from_iterable(self._held.values())
 
     @contextmanager
     def _taking_turns(self) -> Iterator[Known]:
@@ -69,7 +73,7 @@ class Storing:
         with database.explaining():
             path = database.subfolder("locks") / self._stream
             with open_private(path, "a+b") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
+                _take(lock)
                 lock.seek(0)
                 if self._known is None or lock.read() != self._mark:
                     self._known = Known(self._store.procedures, self._stream)
@@ -77,3 +81,17 @@ class Storing:
                     lock.write(self._mark)
                     lock.flush()
                 yield self._known
+
+
+def _take(lock: IO[Any]) -> None:
+    deadline = time.monotonic() + LOCK_WAIT_S
+    while time.monotonic() < deadline:
+        with suppress(BlockingIOError):
+            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(0.01)
+    raise TimeoutError("A worker that hangs is writing to it")
+
+
+def _in_order(frames: list[pl.DataFrame]) -> pl.DataFrame:
+    rows = pl.concat(frames)
+    return rows if rows["seq"].is_sorted() else rows.sort("seq")
