@@ -1,13 +1,14 @@
 """One partition, with its messages cut into fetches in the ways that a replay may cut them."""
 
 import json
-from unittest.mock import Mock
 
 import polars as pl
 import pytest
+from confluent_kafka import Message
 
 from cellsight import storms
 from cellsight.demo import CAPTURE
+from cellsight.live.cluster.delivery import Delivery
 from cellsight.live.cluster.messages import HEADER, Envelope, Packer
 from cellsight.live.cluster.partition import Partition, Resume
 from cellsight.live.sources.health import Health
@@ -48,7 +49,7 @@ def batch():
 
 
 def as_message(value, headers=None):
-    return Mock(value=lambda: value, headers=lambda: headers, offset=lambda: 0)
+    return Message(value=value, headers=headers, offset=0)
 
 
 def as_json(records):
@@ -58,7 +59,8 @@ def as_json(records):
 def read(partition, *fetches):
     """Gives the last fetch's scored rows and flag."""
     for messages in fetches:
-        partition.take(messages, is_at_end=True)
+        (delivery := Delivery(end_offset=1)).add(messages)
+        partition.take(delivery)
         released = partition.release()
     partition.storing.save()
     return released

@@ -80,11 +80,12 @@ def test_late_records_are_never_withheld_from_redis(share, relay, board, cluster
     assert rows_in_redis_after(-20) == 6
 
 
-def test_a_long_backlog_of_heartbeats(share, cluster):
-    share.conclude({0: ([Mock()] * 200_000, False)}, {}, records=1)
-    heard = share.health.records
-    produce(cluster, *loop(IMSI, time.time(), 3), partition=0)
-    wait_for(lambda: step(share) and share.health.records > heard)
+def test_a_fetch_of_several_parts(share, cluster, monkeypatch):
+    monkeypatch.setattr("cellsight.live.cluster.share._CACHED_MESSAGES", 3)
+    produce(cluster, *loop(IMSI, time.time(), 7, 0.01), partition=0, headers={"trace": "1"})
+    produce(cluster, *loop(IMSI, time.time() + 1, 7, 0.01), partition=0)
+    wait_for(lambda: step(share) and share.partitions[0].next_offset == 17)
+    assert share.health.records == 17
 
 
 def test_a_client_that_hangs_in_closing_does_not_keep_the_worker(share, monkeypatch):

@@ -7,7 +7,6 @@ its subscribers' windows, and every row that the judge's checkpoint does not cov
 import json
 import time
 from collections import deque
-from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -17,7 +16,8 @@ import polars as pl
 from confluent_kafka import Message
 
 from cellsight.live.cluster.board import Flag, State
-from cellsight.live.cluster.messages import HEADER, Envelope, UnreadableError, unpack
+from cellsight.live.cluster.delivery import Delivery, header_of
+from cellsight.live.cluster.messages import Envelope, UnreadableError, unpack
 from cellsight.live.cluster.storing import Storing
 from cellsight.live.detection import MEMORY_NS
 from cellsight.live.ordering import (
@@ -91,18 +91,14 @@ class Partition:
         self._newest_seq = BEGINNING
         self._resumes: deque[tuple[int, Resume]] = deque()
 
-    def take(self, messages: Sequence[Message], is_at_end: bool) -> None:
-        foreign = []
-        for message in messages:
-            if (headers := message.headers()) and HEADER in (named := dict(headers)):
-                self._take_own(message, named[HEADER])
-            else:
-                foreign.append(message)
-        if foreign:
-            self._take_json(foreign)
-        if messages:
-            self.next_offset = (messages[-1].offset() or 0) + 1
-        self.is_at_end = is_at_end
+    def take(self, delivery: Delivery) -> None:
+        for message in delivery.collected:
+            self._take_own(message)
+        if delivery.json_values:
+            self._take_json(delivery)
+        if delivery.offsets:
+            self.next_offset = delivery.offsets.stop
+        self.is_at_end = delivery.is_at_end
 
     def release(self) -> tuple[pl.DataFrame, Flag]:
         """Score the rows that the watermark has passed."""
@@ -170,9 +166,9 @@ class Partition:
         """A backlog may hide anything, also one that grew while this worker waited for Redis."""
         return max(self.caught_up_at - heard_at, 0.0) if self.is_at_end else 0.0
 
-    def _take_own(self, message: Message, header: object) -> None:
+    def _take_own(self, message: Message) -> None:
         try:
-            envelope, rows = unpack(header, message.value())
+            envelope, rows = unpack(header_of(message), message.value())
         except UnreadableError as error:
             self._reject(f"offset {message.offset()}", str(error), message.value())
             return
@@ -220,17 +216,18 @@ class Partition:
                 if envelope.is_last:
                     slicing.end()
 
-    def _take_json(self, messages: list[Message]) -> None:
+    def _take_json(self, delivery: Delivery) -> None:
         def refuse(index: int, cause: str) -> None:
-            self._reject(f"offset {messages[index].offset()}", cause, messages[index].value())
+            self._reject(f"offset {delivery.json_offsets[index]}", cause, values[index])
 
+        values = delivery.json_values
         # Whatever is not an object would be taken for the header of some other kind of table.
-        lines = [(message.value() or b"").strip().replace(b"\n", b" ") for message in messages]
+        lines = [(value or b"").strip().replace(b"\n", b" ") for value in values]
         for index in [index for index, line in enumerate(lines) if line[:1] != b"{"]:
             refuse(index, "is not a JSON object")
             lines[index] = b""
-        if messages[0].key() is None:
-            self._health.losses[_UNKEYED] += len(messages)
+        if delivery.is_unkeyed:
+            self._health.losses[_UNKEYED] += len(values)
         for rows in read_rows(lines, b"", self._read_json, refuse):
             self._admit_json(self._json_sieve.sift(rows))
         self._json_heard_at = time.monotonic()

@@ -2,9 +2,11 @@
 
 import logging
 import time
-from collections import deque
+from collections import defaultdict, deque
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import filterfalse, groupby
 from typing import Protocol
 
 import polars as pl
@@ -19,6 +21,7 @@ from confluent_kafka import (
 
 from cellsight.errors import InputError
 from cellsight.live.cluster.board import Flag
+from cellsight.live.cluster.delivery import Delivery
 from cellsight.live.cluster.judging import CHECKPOINT_ROWS
 from cellsight.live.cluster.kafka import TIMEOUT_S, Topics, leave_group
 from cellsight.live.cluster.partition import Partition, Resume
@@ -34,6 +37,8 @@ MAX_UNKEPT_ROWS = 2 * CHECKPOINT_ROWS
 _BATCH_RECORDS = 150_000
 """In one step. A message may hold one record or thousands, so its size is learnt as they come."""
 _FEWEST_MESSAGES = 8
+_CACHED_MESSAGES = 2048
+"""So many of the client's objects fit the processor's cache."""
 _REPOST_S = 1
 """An unchanged flag is posted this often all the same, to notice a Redis that has lost it."""
 
@@ -50,8 +55,8 @@ class _Owned:
     is_paused: bool = False
 
 
-News = dict[int, tuple[list[Message], bool]]
-"""For some partitions: their messages, and whether those reach the end."""
+News = dict[int, Delivery]
+"""By partition."""
 
 
 class Listener(Protocol):
@@ -101,30 +106,17 @@ class Share:
             leave_group(self._consumer)
 
     def fetch(self, wait_s: float) -> News:
-        before = dict(self._owned)
-        fetched: dict[int, list[Message]] = {}
-        ends = {}
-        consumed = self._consumer.consume(self._messages_at_once, wait_s)
-        if len(consumed) < self._messages_at_once:
-            for owned in self._owned.values():
-                owned.partition.caught_up_at = time.monotonic()
-        for message in consumed:
-            if not (error := message.error()):
-                fetched.setdefault(message.partition() or 0, []).append(message)
-            elif error.code() == KafkaError._PARTITION_EOF:
-                ends[message.partition() or 0] = message.offset() or 0
-            else:
-                self._topics.complain(error)
+        before, fetched = dict(self._owned), defaultdict[int, Delivery](Delivery)
+        for consumed in self._consume(wait_s):
+            self._deal_out(consumed, fetched)
         news = {}
-        for number in (fetched.keys() | ends.keys()) & self._owned.keys():
-            messages = fetched.get(number, [])
+        for number in fetched.keys() & self._owned.keys():
             if self._owned[number] is not before.get(number):
                 # It changed hands within this batch, so some of these may be from before that.
                 self._rewind(number)
             else:
-                self._check_for_gap(number, messages)
-                last = (messages[-1].offset() or 0) if messages else -1
-                news[number] = messages, ends.get(number, -1) > last
+                self._check_for_gap(number, fetched[number].offsets)
+                news[number] = fetched[number]
         return news
 
     def advance(self, news: News, number: int) -> bool:
@@ -134,7 +126,7 @@ class Share:
         """
         owned = self._owned[number]
         if number in news:
-            owned.partition.take(*news[number])
+            owned.partition.take(news[number])
         scored, flag = owned.partition.release()
         if (
             not len(scored)
@@ -159,8 +151,8 @@ class Share:
                 _log.warning("Redis has lost partition %s: it is rebuilt from Kafka", number)
                 self._rewind(number)
         if records:
-            count = sum(len(messages) for messages, _ in news.values())
-            # Heartbeats hold no record, and `consume` refuses to wait for over a million messages.
+            count = sum(map(len, news.values()))
+            # Heartbeats hold no record, and would otherwise be fetched by the million.
             fitting = count * _BATCH_RECORDS // max(records, count)
             self._messages_at_once = max(min(fitting, 8 * count), _FEWEST_MESSAGES)
 
@@ -184,9 +176,28 @@ class Share:
             with suppress(KafkaException):
                 self._consumer.commit(offsets=offsets, asynchronous=True)
 
-    def _check_for_gap(self, number: int, messages: list[Message]) -> None:
+    def _consume(self, wait_s: float) -> Iterator[list[Message]]:
+        deadline = time.monotonic() + wait_s
+        for left in range(self._messages_at_once, 0, -_CACHED_MESSAGES):
+            asked = min(left, _CACHED_MESSAGES)
+            yield (consumed := self._consumer.consume(asked, max(deadline - time.monotonic(), 0)))
+            if len(consumed) < asked:
+                for owned in self._owned.values():
+                    owned.partition.caught_up_at = time.monotonic()
+                return
+
+    def _deal_out(self, consumed: list[Message], fetched: News) -> None:
+        for number, messages in groupby(filterfalse(Message.error, consumed), Message.partition):
+            fetched[number or 0].add(list(messages))
+        for notice in filter(Message.error, consumed):
+            if (error := notice.error()) and error.code() != KafkaError._PARTITION_EOF:
+                self._topics.complain(error)
+            else:
+                fetched[notice.partition() or 0].end_offset = notice.offset() or 0
+
+    def _check_for_gap(self, number: int, offsets: range) -> None:
         partition = self._owned[number].partition
-        if messages and 0 <= partition.next_offset < (messages[0].offset() or 0):
+        if offsets and 0 <= partition.next_offset < offsets.start:
             # Transactions leave holes too, so the broker is asked what it still has.
             low, _ = self._topics.insist(
                 lambda: self._consumer.get_watermark_offsets(self._named(number), TIMEOUT_S)

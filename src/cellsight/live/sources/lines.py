@@ -58,7 +58,7 @@ def read_rows(
 ) -> Iterator[pl.DataFrame]:
     """What can be read of `rows`. `reject` is given the index of each other one, and the cause."""
     try:
-        frames = list(read(_Excerpt(b"".join([header, b"\n".join(rows), b"\n"]))))
+        frames = list(read(_Excerpt(header + b"\n".join([*rows, b""]))))
     except InputError as error:
         if len(rows) > 1:
             step = 1 if len(rows) <= _SHORTEST_ROWS else -(-len(rows) // 8)
