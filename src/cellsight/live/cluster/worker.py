@@ -23,7 +23,8 @@ _CROWDED_RECORDS = 20_000
 """After a step of so many, the rate counts for more than the delay."""
 _UNSAVED_S = 10
 """How long a crowded worker's rows may wait to fill a file."""
-_THREADS = 2
+_THREADS = 3
+"""One more than a small machine has cores, since one often waits for the GIL or the disk."""
 _WAIT_S, _ECHO_S = 0.05, 0.02
 
 _log = logging.getLogger(__name__)
