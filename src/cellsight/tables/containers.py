@@ -22,6 +22,8 @@ WORKBOOK_MAGICS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 MAX_WORKBOOK_BYTES = 1 << 30
 """Unpacked. A workbook is read whole; a full sheet of 20 columns is about this size."""
 
+_SEARCHED_BYTES = 1 << 17
+"""A shorter block of JSON Lines is read sooner than it is searched."""
 _POLARS_FAILURE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
 
 
@@ -96,10 +98,14 @@ def _json_batches(source: Source, seen: list[str], keys: Mapping[int, str]) -> I
 def _json_cells(block: bytes, keys: list[str], unseen: list[str]) -> pl.DataFrame:
     """Polars pays for a key in each line that lacks it. To search the block is far quicker."""
     named_or_escaped = rf'"(?:{"|".join(map(pl.escape_regex, unseen))})"|\\u'
-    if unseen and pl.Series([block]).cast(pl.String).str.contains(named_or_escaped).item():
-        unseen = []
+    if len(block) < _SEARCHED_BYTES or _holds(block, named_or_escaped):
+        return pl.read_ndjson(block, schema=dict.fromkeys(keys, pl.String))
     cells = pl.read_ndjson(block, schema={key: pl.String for key in keys if key not in unseen})
     return cells.with_columns(pl.lit(None, pl.String).alias(key) for key in unseen)[keys]
+
+
+def _holds(block: bytes, pattern: str) -> bool:
+    return bool(pl.Series([block]).cast(pl.String).str.contains(pattern).item())
 
 
 def _json_object(line: bytes) -> dict[str, Any] | None:
