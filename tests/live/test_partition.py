@@ -92,6 +92,18 @@ def test_json_records_of_one_instant_are_each_stored_once(sizes, new_partition, 
         assert len(ids) == ids.n_unique() == count
 
 
+def test_a_spelling_means_the_same_in_every_fetch(new_partition, data):
+    outcomes = [["OK", "Failed"], ["timeout", "nonsense", "OK"], [None], ["Failed"]]
+    times = iter(range(THEN, THEN + 10))
+    fetches = [
+        as_json({"imsi": IMSI, "time": next(times), "outcome": it} for it in fetch)
+        for fetch in outcomes
+    ]
+    read(new_partition(), *fetches)
+    expected = ["success", "reject", "timeout", "success", None, "reject"]
+    assert procedures_in(data)["outcome"].to_list() == expected
+
+
 def test_very_late_json_records_are_stored_once(new_partition, batch, data):
     fetches = [batch("tap", [0, 1, 2], 2)], as_json(loop(IMSI, THEN - 300, 5))
     read(new_partition(), *fetches)

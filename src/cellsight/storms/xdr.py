@@ -1,7 +1,7 @@
 """Tables of procedures: the storm paper's XDRs, our own output read back, and labels."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 import polars.selectors as cs
@@ -10,7 +10,7 @@ from cellsight.files import Source
 from cellsight.signalling.procedures import OUTCOMES, PROCEDURES, SCHEMA
 from cellsight.storms.xdr_ids import Numbering
 from cellsight.tables import SPAN, Column, Table, TableOptions, kinds, read_table
-from cellsight.tables.cells import Kind
+from cellsight.tables.cells import Kind, Spellings
 from cellsight.tables.sorting import in_order
 
 _LABELS = {
@@ -75,6 +75,14 @@ _PASSED_ON = [
 _OUR_OWN = {"id", "time", "subscriber", "procedure", "outcome"}
 
 
+@dataclass
+class EarlierPieces:
+    """What is kept between the pieces of a table that grows."""
+
+    numbering: Numbering = field(default_factory=Numbering)
+    spellings: dict[str, Spellings] = field(default_factory=dict)
+
+
 def is_xdr(table: Table) -> bool:
     return table.fits(_NAMED)
 
@@ -84,15 +92,15 @@ def read_xdr(
     options: TableOptions | None = None,
     *,
     with_ids: bool = True,
-    numbering: Numbering | None = None,
+    earlier: EarlierPieces | None = None,
 ) -> Iterator[pl.DataFrame]:
     """Procedures in order of `settled_at`, with `label` and `behaviour` where the table has them.
 
     Neither the rows nor their ids depend on the order of the file's rows. A table that names no
-    procedure holds PDU sessions that were established, as the paper's does. The pieces of a table
-    that grows share one `numbering`.
+    procedure holds PDU sessions that were established, as the paper's does.
     """
-    table = Table(source, options)
+    earlier = earlier or EarlierPieces()
+    table = Table(source, options, earlier.spellings)
     columns = _NAMED + _REST
     found = table.found(columns + _PASSED_ON)
     if found >= _OUR_OWN:
@@ -102,7 +110,7 @@ def read_xdr(
         # Another's `id` may be a row number, a cell or a file.
         columns = [column for column in columns if column.name != "id"]
     passed_on = [column for column in _PASSED_ON if column.name in found]
-    numbering = (numbering or Numbering()) if with_ids else None
+    numbering = earlier.numbering if with_ids else None
     frames = source.ahead(table.read(columns + passed_on))
     for frame in source.ahead(in_order(map(_settled, frames), "settled_at")):
         rows = _completed(frame, found, numbering).select(

@@ -18,7 +18,7 @@ import polars as pl
 from cellsight.errors import InputError
 from cellsight.files import Source
 from cellsight.tables import containers, delimited
-from cellsight.tables.cells import BadCellError, Context, trim
+from cellsight.tables.cells import BadCellError, Context, Spellings, trim
 from cellsight.tables.columns import Column, TableOptions, key_of, locate, requirements
 from cellsight.tables.grids import OVERFLOW, Batch, Grid
 
@@ -33,8 +33,14 @@ _BOOKKEEPING = re.compile("created|updated|modified|exported|labell?ed", re.IGNO
 class Table:
     """A file that may be a table. It can be asked about many layouts, and read once."""
 
-    def __init__(self, source: Source, options: TableOptions | None = None) -> None:
-        self.source = source
+    def __init__(
+        self,
+        source: Source,
+        options: TableOptions | None = None,
+        known: dict[str, Spellings] | None = None,
+    ) -> None:
+        """`known` keeps each column's spellings from one piece of a growing table to the next."""
+        self.source, self.known = source, {} if known is None else known
         self.options = options or TableOptions()
         self._grids = _grids_of(source)
 
@@ -144,6 +150,9 @@ class _Reading:
         self.contexts = {
             column: Context(options.timezone, options.dates, grid.decimal_comma) for column in found
         }
+        self.known = table.known
+        for column, context in self.contexts.items():
+            context.known = self.known.get(column.name)
         self.groups = requirements(found)
         self.skipped: Counter[str] = Counter()
         self.first_skipped: dict[str, int] = {}
@@ -167,6 +176,8 @@ class _Reading:
             raise InputError(self.source.name, f"has only {' and '.join(losses)}")
         self.source.report(losses)
         for column, context in self.contexts.items():
+            if context.known:
+                self.known[column.name] = context.known
             if context.passed_over:
                 header = _shown(self.grid.headers[self.positions[column]])
                 self._warn(f"column {header}: {context.passed_over}; such cells count as empty")

@@ -36,8 +36,7 @@ from cellsight.live.sources.health import Health
 from cellsight.live.sources.lines import read_rows
 from cellsight.live.station import Station
 from cellsight.storms.detector import Scorer, without_echoes
-from cellsight.storms.xdr import read_xdr
-from cellsight.storms.xdr_ids import Numbering
+from cellsight.storms.xdr import EarlierPieces, read_xdr
 from cellsight.tables import TableOptions
 
 MAX_COLLECTORS = 32
@@ -79,7 +78,7 @@ class Partition:
             name: _Collector(through, has_ended, time.monotonic())
             for name, (through, has_ended) in json.loads(resume.collectors).items()
         }
-        self._read_json = partial(read_xdr, options=self._options, numbering=Numbering())
+        self._read_json = partial(read_xdr, options=self._options, earlier=EarlierPieces())
         self._json_sieve = procedure_sieve(self._reject)
         self._json_latest_us: int | None = None
         self._json_heard_at = time.monotonic()

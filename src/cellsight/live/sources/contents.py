@@ -14,8 +14,7 @@ from cellsight.live.sources.streams import Stream
 from cellsight.radio import mac_pcap
 from cellsight.radio.formats import is_kpi_table, read_records, recognise
 from cellsight.radio.tabular import is_radio_table, read_radio_table
-from cellsight.storms.xdr import is_xdr, read_xdr
-from cellsight.storms.xdr_ids import Numbering
+from cellsight.storms.xdr import EarlierPieces, is_xdr, read_xdr
 from cellsight.tables import Table, TableOptions
 from cellsight.tables.grids import HEADER_ROWS
 
@@ -60,7 +59,7 @@ def read_contents(
                 source.linger_s = _LINGER_S
                 read_on = read
                 if kind is Kind.PROCEDURES:
-                    read_on = partial(read_xdr, options=options, numbering=Numbering())
+                    read_on = partial(read_xdr, options=options, earlier=EarlierPieces())
                 return Contents(kind, read_growing_table(source, header, read_on, reject))
         if b"\0" in source.head or source.head.count(b"\n") >= HEADER_ROWS:
             break
