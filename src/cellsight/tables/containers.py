@@ -97,15 +97,15 @@ def _json_batches(source: Source, seen: list[str], keys: Mapping[int, str]) -> I
 
 def _json_cells(block: bytes, keys: list[str], unseen: list[str]) -> pl.DataFrame:
     """Polars pays for a key in each line that lacks it. To search the block is far quicker."""
-    named_or_escaped = rf'"(?:{"|".join(map(pl.escape_regex, unseen))})"|\\u'
-    if len(block) < _SEARCHED_BYTES or _holds(block, named_or_escaped):
+    if not unseen or len(block) < _SEARCHED_BYTES or _may_hold(block, unseen):
         return pl.read_ndjson(block, schema=dict.fromkeys(keys, pl.String))
     cells = pl.read_ndjson(block, schema={key: pl.String for key in keys if key not in unseen})
     return cells.with_columns(pl.lit(None, pl.String).alias(key) for key in unseen)[keys]
 
 
-def _holds(block: bytes, pattern: str) -> bool:
-    return bool(pl.Series([block]).cast(pl.String).str.contains(pattern).item())
+def _may_hold(block: bytes, keys: list[str]) -> bool:
+    named_or_escaped = rf'"(?:{"|".join(map(pl.escape_regex, keys))})"|\\u'
+    return bool(pl.Series([block]).cast(pl.String).str.contains(named_or_escaped).item())
 
 
 def _json_object(line: bytes) -> dict[str, Any] | None:
