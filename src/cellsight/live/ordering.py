@@ -17,6 +17,7 @@ from cellsight.live.sieve import JUMP_US, Sieve
 from cellsight.settings import Settings
 from cellsight.signalling.procedures import SCHEMA
 from cellsight.store.procedures import STORED_SCHEMA
+from cellsight.tables.sorting import sorted_by
 from cellsight.tables.writing import to_json_lines
 
 NS_PER_US = 1000
@@ -131,9 +132,7 @@ class Sequencer:
         last = max(self.through, END if limit is None else limit)
         ready = NO_ROWS
         if any(rows["seq"][0] <= last for rows in self._waiting):
-            rows = pl.concat(self._waiting, how="diagonal")
-            if not rows["seq"].is_sorted():
-                rows = rows.sort("seq", maintain_order=True)
+            rows = sorted_by(pl.concat(self._waiting, how="diagonal"), "seq")
             count = rows["seq"].search_sorted(last, "right")
             ready, self._waiting = rows[:count], [rows[count:]] if count < len(rows) else []
             ready = ready.with_columns(seq=unique_seq(ready["seq"].to_numpy(), self.through))

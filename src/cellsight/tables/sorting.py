@@ -29,7 +29,7 @@ def in_order(frames: Iterable[pl.DataFrame], key: str) -> Iterator[pl.DataFrame]
     runs = _runs(frames)
     run = next(runs)
     if _bytes(run) < RUN_BYTES:
-        yield from _cut(_sorted(run, key), key)
+        yield from _cut(sorted_by(run, key), key)
         return
     with tempfile.TemporaryFile() as file:
         chunks = _spill(run, key, file)
@@ -57,7 +57,7 @@ def _bytes(rows: pl.DataFrame) -> int:
     return int(rows.estimated_size()) + 16 * rows.dtypes.count(pl.String()) * len(rows)
 
 
-def _sorted(rows: pl.DataFrame, key: str) -> pl.DataFrame:
+def sorted_by(rows: pl.DataFrame, key: str) -> pl.DataFrame:
     return rows if rows[key].is_sorted() else rows.sort(key, maintain_order=True)
 
 
@@ -65,7 +65,7 @@ def _spill(run: pl.DataFrame, key: str, file: IO[bytes]) -> list[_Chunk]:
     chunks = []
     chunk_rows = max(1, int(len(run) * CHUNK_BYTES / _bytes(run)))
     filled = run.select(column.name for column in run if column.count())
-    for rows in _sorted(filled, key).iter_slices(chunk_rows):
+    for rows in sorted_by(filled, key).iter_slices(chunk_rows):
         is_large = file.tell() > _PLAIN_BYTES
         content = rows.write_ipc(
             None, compression="lz4" if is_large else "uncompressed"
@@ -82,7 +82,7 @@ def _merged(
     wanted = FRAME_ROWS
     for chunk in chunks:
         if wanted <= 0:
-            rows = _sorted(pl.concat(held, how="diagonal"), key)
+            rows = sorted_by(pl.concat(held, how="diagonal"), key)
             if complete := rows[key].to_physical().search_sorted(chunk.first, "left"):
                 yield rows[:complete]
             held = [rows[complete:]]
@@ -91,7 +91,7 @@ def _merged(
         file.seek(chunk.offset)
         held.append(pl.read_ipc(file.read(chunk.size)))
         wanted -= len(held[-1])
-    yield _sorted(pl.concat(held, how="diagonal"), key)
+    yield sorted_by(pl.concat(held, how="diagonal"), key)
 
 
 def _cut(rows: pl.DataFrame, key: str) -> Iterator[pl.DataFrame]:

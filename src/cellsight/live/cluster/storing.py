@@ -18,6 +18,7 @@ from cellsight.live.ordering import END
 from cellsight.store import Store
 from cellsight.store.database import LOCK_WAIT_S, open_private
 from cellsight.store.procedures import FILE_ROWS, STORED_SCHEMA, Known
+from cellsight.tables.sorting import sorted_by
 
 _WHOLE_ROWS = FILE_ROWS // 8
 """A smaller message is not worth a file of its own."""
@@ -93,5 +94,4 @@ def _take(lock: IO[Any]) -> None:
 
 
 def _in_order(frames: list[pl.DataFrame]) -> pl.DataFrame:
-    rows = pl.concat(frames)
-    return rows if rows["seq"].is_sorted() else rows.sort("seq")
+    return sorted_by(pl.concat(frames), "seq")
